@@ -1,0 +1,1 @@
+"""Worst float32 errors of nonlin and its peers: `python -m benchmarks.accuracy --help`."""

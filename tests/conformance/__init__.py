@@ -1,0 +1,1 @@
+"""Every registered function, held to the accuracy contract on every subject."""

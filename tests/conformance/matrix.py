@@ -1,0 +1,32 @@
+"""Parametrisation over function, dtype and subject."""
+
+import pytest
+
+import nonlin
+from tests.oracle.formats import DTYPES
+
+from .subjects import SUBJECTS
+
+
+def registered(kind, definitions):
+    """nonlin's functions of one kind. test_registry.py fails for any that this has to leave out."""
+    return [name for name in nonlin.names() if nonlin.get(name).kind == kind and name in definitions]
+
+
+def matrix(names, dtypes=DTYPES, *, rotate=False):
+    """Run a test for each name, dtype and subject. One worker takes each name, and reuses its oracle.
+
+    Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, so that
+    a function still meets every subject and every dtype; the other pairs are marked slow.
+    """
+    cases = []
+    for n, name in enumerate(names):
+        for d, dtype in enumerate(dtypes):
+            for s, subject in enumerate(SUBJECTS):
+                marks = [pytest.mark.xdist_group(name)]
+                if rotate and (n + s) % len(dtypes) != d:
+                    marks.append(pytest.mark.slow)
+                cases.append(
+                    pytest.param(name, dtype, subject, marks=marks, id=f"{name}-{dtype}-{subject.name}")
+                )
+    return pytest.mark.parametrize(("name", "dtype", "subject"), cases)

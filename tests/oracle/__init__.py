@@ -1,0 +1,1 @@
+"""Exact answers and the error measure. Nothing here imports nonlin."""

@@ -1,0 +1,35 @@
+"""Inputs on which other libraries were reported wrong, from a file kept beside the repository."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .curve import Curve
+from .elementwise import ELEMENTWISE
+from .formats import DTYPES, cast
+from .rowwise import ROWWISE
+
+_FILE = Path(__file__).resolve().parents[3] / "shared" / "cases.json"
+_ORDERS = {"value": 0, "derivative": 1, "second_derivative": 2}
+
+# Without the file, pytest skips the tests that are parametrised on this.
+CASES = json.loads(_FILE.read_text()) if _FILE.exists() else []
+
+
+def _numbers(entries):
+    return np.array([float(entry) for entry in entries])
+
+
+def answers(case):
+    """Yield (order, what the oracle expects, the same bounds around the file's answer)."""
+    dtype = next(dtype for dtype in DTYPES if dtype.name == case["dtype"])
+    x, name = cast(_numbers(case["input"]), dtype), case["function"]
+    if name in ROWWISE:
+        expected = ROWWISE[name].expect(x, np.ones_like(x))
+    else:
+        expected = Curve(ELEMENTWISE[name], case["params"], dtype).expect(x)
+    for key, order in _ORDERS.items():
+        if key in case:
+            yield order, expected[order], replace(expected[order], exact=_numbers(case[key]), claimed=True)
