@@ -1,0 +1,1 @@
+"""Graphs as LLVM vector code: instructions, loops, compilation and threads."""

@@ -1,0 +1,44 @@
+"""exp for AVX-512: a 16-entry table held in registers shortens the polynomial, and vscalef
+applies the exponent in one step, subnormals and overflow included."""
+
+import functools
+from math import isqrt
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations import Approximation
+from nonlin.graph.approximations.coefficients import EXP_SIXTEENTH
+from nonlin.graph.approximations.exponential import LN2, reduce, saturated, series
+from nonlin.graph.nodes import Node, apply
+from nonlin.graph.precision import Precision
+
+NATIVE = frozenset({"permute", "scale"})
+
+
+@functools.cache
+def _sixteenths(precision: Precision) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """2^(j/16) rounded, and the relative error of each rounding."""
+    point = 128
+    exact = [isqrt(isqrt(isqrt(isqrt(1 << (j + 16 * point))))) for j in range(16)]
+    rounded = [precision.round(value / (1 << point)) for value in exact]
+    errors = [(value - int(near * (1 << point))) / value for value, near in zip(exact, rounded, strict=True)]
+    return tuple(rounded), tuple(map(precision.round, errors))
+
+
+def _exp(precision: Precision, x: Node, rate: float | None, boost: int = 0) -> Node:
+    shifted, k, r = reduce(precision, x, precision.shifter / 16, rate)
+    steps, errors = _sixteenths(precision)
+    step = apply("permute", shifted, value=tuple(step * 2.0**boost for step in steps))
+    slope = p.polynomial(r, series(EXP_SIXTEENTH[precision.bits], rate)[1:])
+    excess = p.fma(r, slope, apply("permute", shifted, value=errors))
+    return apply("scale", p.fma(step, excess, step), k)  # vscalef takes the floor of k.
+
+
+def exp(precision: Precision, x: Node, rate: float | None = None) -> Node:
+    return _exp(precision, saturated(precision, x, rate), rate)
+
+
+def exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
+    return p.where(x < -precision.exp_limit - boost * LN2, 0, _exp(precision, x, None, boost))
+
+
+APPROXIMATIONS: dict[str, Approximation] = {"exp": exp, "scaled_exp": exp, "exp_nonpositive": exp_nonpositive}

@@ -1,0 +1,86 @@
+"""Runs a kernel over the tiles of a job, in generated code, so that threads never need Python.
+
+A job is an array of words:
+
+    kernel, operands, axes, then a pointer for each operand,
+    then for each axis, outermost first: its size, a tile's size, and a stride for each operand.
+
+The last two axes are the kernel's rows and columns. Along the others a tile's size is 1.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from nonlin.backends.cpu import jit
+from nonlin.backends.cpu.ir import Integer, Value
+from nonlin.backends.cpu.targets import Target
+
+_HEADER = 3
+_I = TypeVar("_I", bound=Integer)
+
+MOST_OPERANDS = 64
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]
+    tile: int = 1
+
+
+def job_words(
+    kernel: _I, pointers: Sequence[_I], axes: Sequence[tuple[_I, Sequence[_I], _I]]
+) -> list[_I | int]:
+    words: list[_I | int] = [kernel, len(pointers), len(axes), *pointers]
+    for size, strides, tile in axes:
+        words += [size, tile, *strides]
+    return words
+
+
+class Job:
+    """Reads a job from generated code."""
+
+    def __init__(self, words: Value) -> None:
+        self.code = words.code
+        self.kernel, self.operands, self.axes = words.load("ptr"), words.word(1).load(), words.word(2).load()
+        self.pointers = words.word(_HEADER)
+
+    def axis(self, from_last: Integer) -> tuple[Value, Value, Value]:
+        """An axis's size, its tile's size, and the address of its strides."""
+        start = self.pointers.word(self.operands + (self.axes - 1 - from_last) * (self.operands + 2))
+        return start.load(), start.word(1).load(), start.word(2)
+
+    def tiles(self) -> Value:
+        total = self.code.variable(1)
+        with self.code.loop(0, self.axes) as index:
+            size, tile, _ = self.axis(index)
+            total.set(total.get() * ((size + tile - 1) // tile))
+        return total.get()
+
+
+@jit.once
+def tile_runner(target: Target) -> int:
+    """The address of run(begin, end, job), which runs that range of the job's tiles."""
+    code = jit.new_function("tiles", "void", "i64", "i64", "ptr")
+    begin, end, words = code.arguments
+    job = Job(words)
+    pointers = code.allocate(f"[{MOST_OPERANDS} x ptr]")
+    columns, rows = code.variable(0), code.variable(0)
+    tile_number = code.variable(begin)
+    with code.repeat(lambda: tile_number.get() < end):
+        with code.loop(0, job.operands) as operand:
+            pointers.word(operand).store(job.pointers.word(operand).load())
+        rest = code.variable(tile_number.get())
+        with code.loop(0, job.axes) as index:
+            size, tile, strides = job.axis(index)
+            tiles = (size + tile - 1) // tile
+            start = rest.get() % tiles * tile
+            rest.set(rest.get() // tiles)
+            with code.loop(0, job.operands) as operand:
+                pointer = pointers.word(operand)
+                pointer.store(pointer.load() + start * strides.word(operand).load())
+            extent = code.smaller(size - start, tile)
+            columns.set(code.select(index.equals(0), extent, columns.get()))
+            rows.set(code.select(index.equals(1), extent, rows.get()))
+        code.call("void", job.kernel, pointers, rows.get(), columns.get(), job.axis(1)[2], job.axis(0)[2])
+        tile_number.set(tile_number.get() + 1)
+    return jit.compile_function(code, target)

@@ -1,0 +1,84 @@
+"""Compiles generated functions, in engines of nonlin's own, since Numba may share the process."""
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec, TypeVar
+
+import llvmlite.binding as llvm
+
+from nonlin.backends.cpu.ir import Function
+from nonlin.backends.cpu.targets import Target
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+_serial_numbers = itertools.count()
+
+
+def once(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Like `functools.cache`, but threads that race for a result share one computation."""
+    results: dict[Hashable, _T] = {}
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **unused: _P.kwargs) -> _T:
+        if args not in results:
+            with _compiling:
+                if args not in results:
+                    results[args] = function(*args, **unused)
+        return results[args]
+
+    return wrapper
+
+
+def new_function(purpose: str, returns: str, *arguments: str) -> Function:
+    return Function(f"nonlin_{purpose}_{next(_serial_numbers)}", returns, *arguments)
+
+
+def target_machine(target: Target) -> Any:
+    features = ",".join(f"+{feature}" for feature in target.features)
+    # The small code model reaches constants from the program counter, and so frees registers.
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        features=features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def to_module(code: Function, target: Target, machine: Any) -> Any:
+    width = target.vector_bits
+    text = code.text(f'"tune-cpu"="{target.tuning}" "min-legal-vector-width"="{width}"')
+    module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}')
+    # The code is written as it should run, so it needs only its variables put in registers.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@once
+def _engine(target: Target) -> tuple[Any, Any]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = target_machine(target)
+    # llvmlite's memory manager keeps a module's code and constants together, as that model needs.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    engine.detach = engine.close = lambda: None  # Threads may still be in its code as Python exits.
+    return engine, machine
+
+
+def compile_function(code: Function, target: Target) -> int:
+    """The address of the compiled function, which stays valid for the life of the process."""
+    with _compiling:
+        engine, machine = _engine(target)
+        module = to_module(code, target, machine)
+        engine.add_module(module)
+        engine.finalize_object()
+        address: int = engine.get_function_address(code.name)
+        engine.remove_module(module)  # Frees the IR, and keeps the machine code.
+        return address

@@ -1,0 +1,40 @@
+"""From a signature to a compiled kernel."""
+
+from typing import NamedTuple
+
+from nonlin.backends.cpu import jit
+from nonlin.backends.cpu.elementwise import ElementwiseKernel
+from nonlin.backends.cpu.ir import Function
+from nonlin.backends.cpu.rows import AcrossRows, AlongRows
+from nonlin.backends.cpu.signature import ARGUMENTS, Signature, Sweep
+from nonlin.backends.cpu.targets import Target
+from nonlin.graph.nodes import walk
+
+_BUILDERS: dict[Sweep, type[ElementwiseKernel | AlongRows | AcrossRows]] = {
+    Sweep.ELEMENTS: ElementwiseKernel,
+    Sweep.ALONG_ROWS: AlongRows,
+    Sweep.ACROSS_ROWS: AcrossRows,
+}
+
+_TASK_OPERATIONS = 40_000  # Vector operations: some microseconds, beside which sharing out is cheap.
+
+
+class Kernel(NamedTuple):
+    address: int
+    grain: int  # The elements in one task for a thread.
+
+
+def generate(signature: Signature, target: Target) -> tuple[Function, int]:
+    """The kernel's code and its grain."""
+    code = jit.new_function("kernel", "void", *ARGUMENTS)
+    builder = _BUILDERS[signature.sweep](code, signature, target)
+    builder.emit()
+    graph = builder.quick if isinstance(builder, ElementwiseKernel) else builder.outputs
+    cost = sum(bool(node.args) for node in walk(graph)) + 3 * len(signature.operands)
+    return code, max(_TASK_OPERATIONS * builder.vectors.lanes // cost // 256, 1) * 256
+
+
+@jit.once
+def compiled(signature: Signature, target: Target) -> Kernel:
+    code, grain = generate(signature, target)
+    return Kernel(jit.compile_function(code, target), grain)

@@ -1,0 +1,136 @@
+"""Loads and stores vectors of any dtype and layout, never touching a byte past an array's end."""
+
+from dataclasses import dataclass, replace
+
+from nonlin.backends.cpu.ir import Integer, Value, mangled, vector
+from nonlin.backends.cpu.signature import ITEM_BYTES, Layout, Operand, Signature
+from nonlin.backends.cpu.vectors import Vectors
+
+_ELEMENTS = {"bool": "i8", "float16": "i16", "bfloat16": "i16", "float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One operand along the lanes. A `count` says that only so many lanes may exist, at least one."""
+
+    vectors: Vectors
+    operand: Operand
+    pointer: Value
+    stride: Integer
+
+    @property
+    def uniform(self) -> bool:
+        return self.operand.layout is Layout.UNIFORM
+
+    def moved(self, distance: Value) -> "Stream":
+        return replace(self, pointer=self.pointer + distance)
+
+    def load(self, index: Value, count: Value | None = None) -> Value:
+        code = self.vectors.code
+        if self.uniform:
+            return self._widened(self.vectors.splat(self.pointer.load(self._element)))
+        if count is None or self.operand.layout is Layout.STRIDED or self._has_masks:
+            return self._widened(self._read(index, count))
+        stored = code.variable(Value(code, self._type, "poison"))
+        with code.when(count >= self.vectors.lanes):
+            stored.set(self._read(index, None))
+        with code.when(count < self.vectors.lanes):
+            stored.set(self._read(index, count))
+        return self._widened(stored.get())
+
+    def store(self, index: Value, value: Value, count: Value | None = None) -> None:
+        code, stored = self.vectors.code, self._narrowed(value)
+        if count is None or self.operand.layout is Layout.STRIDED:
+            self._write(index, stored, count)
+            return
+        with code.when(count >= self.vectors.lanes):  # A masked store is slow on AMD's processors.
+            self._write(index, stored, None)
+        with code.when(count < self.vectors.lanes):
+            self._write(index, stored, count)
+
+    def store_scalar(self, value: Value) -> None:
+        self.pointer.store(self.vectors.lane(self._narrowed(value), 0))
+
+    @property
+    def _element(self) -> str:
+        return _ELEMENTS[self.operand.dtype]
+
+    @property
+    def _type(self) -> str:
+        return vector(self.vectors.lanes, self._element)
+
+    @property
+    def _has_masks(self) -> bool:
+        return ITEM_BYTES[self.operand.dtype] >= self.vectors.target.masked_bytes
+
+    def _addresses(self, index: Value, count: Value | None) -> list[Value]:
+        """Each lane's address. Lanes that do not exist get the last one's."""
+        code, start = self.vectors.code, self.pointer + index * self.stride
+        lanes = [code.integer(lane) for lane in range(self.vectors.lanes)]
+        if count is not None:
+            last = count - 1
+            lanes[1:] = [code.smaller(last, lane) for lane in lanes[1:]]
+        return [start + lane * self.stride for lane in lanes]
+
+    def _read(self, index: Value, count: Value | None) -> Value:
+        code = self.vectors.code
+        if self.operand.layout is Layout.STRIDED or (count is not None and not self._has_masks):
+            return self.vectors.gather(self._addresses(index, count), self._element)
+        address = self.pointer + index * self.stride
+        if count is None:
+            return address.load(self._type)
+        mask, zeros = self.vectors.first_lanes(count), Value(code, self._type, "zeroinitializer")
+        name = f"masked.load.{mangled(self._type)}.p0"
+        return code.intrinsic(self._type, name, address, code.literal("i32", 1), mask, zeros)
+
+    def _write(self, index: Value, stored: Value, count: Value | None) -> None:
+        code = self.vectors.code
+        if self.operand.layout is Layout.STRIDED or (count is not None and not self._has_masks):
+            # Backwards, so that the last real lane overwrites those that do not exist.
+            for lane, address in reversed(list(enumerate(self._addresses(index, count)))):
+                address.store(self.vectors.lane(stored, lane))
+            return
+        address = self.pointer + index * self.stride
+        if count is None:
+            address.store(stored)
+            return
+        name, mask = f"masked.store.{mangled(self._type)}.p0", self.vectors.first_lanes(count)
+        code.intrinsic("void", name, stored, address, code.literal("i32", 1), mask)
+
+    def _widened(self, stored: Value) -> Value:
+        vectors = self.vectors
+        match self.operand.dtype:
+            case "bool":
+                return vectors.code.compare("icmp ne", stored, 0)
+            case "float16":
+                return stored.cast("bitcast", vector(vectors.lanes, "half")).cast("fpext", vectors.floats)
+            case "bfloat16":
+                bits = vectors.code.binary("shl", stored.cast("zext", vectors.integers), 16)
+                return bits.cast("bitcast", vectors.floats)
+        return stored
+
+    def _narrowed(self, value: Value) -> Value:
+        vectors, code = self.vectors, self.vectors.code
+        match self.operand.dtype:
+            case "float16":
+                return value.cast("fptrunc", vector(vectors.lanes, "half")).cast("bitcast", self._type)
+            case "bfloat16":
+                bits = vectors.bits(value)
+                to_even = bits + 0x7FFF + (code.binary("lshr", bits, 16) & 1)
+                # Rounding could carry a NaN's payload into the sign. All ones is a NaN too.
+                nan = code.compare("fcmp uno", value, value).cast("sext", vectors.integers)
+                return code.binary("lshr", to_even | nan, 16).cast("trunc", self._type)
+        return value
+
+
+def open_streams(vectors: Vectors, signature: Signature, pointers: Value, strides: Value) -> list[Stream]:
+    """The kernel's operands, with `strides` the distances between lanes."""
+    return [
+        Stream(
+            vectors,
+            operand,
+            pointers.word(i).load("ptr"),
+            ITEM_BYTES[operand.dtype] if operand.layout is Layout.DENSE else strides.word(i).load(),
+        )
+        for i, operand in enumerate(signature.operands)
+    ]

@@ -1,0 +1,80 @@
+"""Splits a graph with reductions into passes over a row."""
+
+from dataclasses import dataclass, field
+
+from nonlin.backends.cpu.signature import Signature, Stash
+from nonlin.graph.nodes import REDUCTIONS, Node, const, walk
+from nonlin.graph.program import varying_along_row
+
+_WORTH_STASHING = 10  # operations
+
+
+@dataclass
+class Pass:
+    reductions: list[Node]
+    outputs: list[int] = field(default_factory=list)
+    reduced_outputs: list[int] = field(default_factory=list)
+    leaves: list[Node] = field(default_factory=list)  # The operands that it reads.
+    known: list[Node] = field(default_factory=list)  # The values for each row that it reads.
+    kept: list[Node] = field(default_factory=list)  # Those that are computed after it,
+    known_after: list[Node] = field(default_factory=list)  # from these.
+    reads_stash: bool = False
+    writes_stash: bool = False
+
+
+def plan_passes(signature: Signature, outputs: list[Node]) -> tuple[list[Pass], Node]:
+    """The passes, and the node that is stashed between them if any pass says so."""
+    nodes = walk(outputs)
+    depth: dict[Node, int] = {}
+    for node in nodes:
+        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
+    along_row = varying_along_row(nodes, set(signature.leaves))
+    per_row = {node for node in nodes if depth[node] and node not in along_row and not node.is_condition}
+
+    last = max(depth.values())
+    passes = [Pass([n for n in nodes if n.op in REDUCTIONS and depth[n] == i + 1]) for i in range(last + 1)]
+    for index, output in enumerate(outputs):
+        if signature.reduced[index]:
+            passes[last].reduced_outputs.append(index)
+        else:
+            # An output may be an input's memory, so it waits for the last pass that reads a row.
+            reads_last = any(depth[o] == last and o in along_row for o in outputs)
+            passes[last if reads_last or not last else last - 1].outputs.append(index)
+    roots = [
+        [r.args[0] for r in step.reductions] + [outputs[i] for i in step.outputs + step.reduced_outputs]
+        for step in passes
+    ]
+
+    stashed, first = const(0.0), len(passes)
+    if signature.stash is not Stash.NOWHERE:
+        stashed, first = _costliest_shared([walk(r, per_row) for r in roots], per_row) or (stashed, first)
+    for index, step in enumerate(passes):
+        available = per_row | {stashed} if index > first else per_row
+        computed = walk(roots[index], available)
+        read = _inputs_of(computed, roots[index])
+        step.leaves = [node for node in computed if node in signature.leaves]
+        step.known = [node for node in read if node in per_row]
+        step.writes_stash, step.reads_stash = index == first, index > first and stashed in read
+    wanted = dict.fromkeys(node for step in passes for node in step.known if node.op not in REDUCTIONS)
+    reductions = {node for node in nodes if node.op in REDUCTIONS}
+    for index, step in enumerate(passes):
+        step.kept = [node for node in wanted if depth[node] == index + 1]
+        step.known_after = [n for n in _inputs_of(walk(step.kept, reductions), []) if n in reductions]
+    return passes, stashed
+
+
+def _inputs_of(computed: list[Node], roots: list[Node]) -> list[Node]:
+    return list(dict.fromkeys([*roots, *(arg for node in computed for arg in node.args)]))
+
+
+def _costliest_shared(computed: list[list[Node]], per_row: set[Node]) -> tuple[Node, int] | None:
+    """The costliest value that several passes compute, and the first pass that does."""
+    first: dict[Node, int] = {}
+    shared = []
+    for index, nodes in enumerate(computed):
+        for node in nodes:
+            if first.setdefault(node, index) < index and not node.is_condition:
+                shared.append(node)
+    cost = {node: sum(bool(n.args) for n in walk([node], per_row)) for node in shared}
+    best = max(cost, key=cost.__getitem__, default=None)
+    return (best, first[best]) if best is not None and cost[best] >= _WORTH_STASHING else None

@@ -1,0 +1,55 @@
+"""The instruction sets that kernels are generated for."""
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from nonlin.backends.cpu import avx512
+from nonlin.graph import primitives as p
+from nonlin.graph.expansion import Dialect
+
+_VECTOR_OPS = frozenset(
+    {"fma", "lookup", "bit_pattern", "bit_add", "bit_and", "bit_xor", "bit_shift_left", "bit_shift_right"}
+)
+_FUSED = {"product_error": lambda precision, a, b: p.fma(a, b, -(a * b))}
+_PLAIN = Dialect(_VECTOR_OPS, _FUSED)
+_WITH_TABLES = Dialect(_VECTOR_OPS | avx512.NATIVE, _FUSED | avx512.APPROXIMATIONS)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    triple: str
+    features: tuple[str, ...]
+    vector_bits: int
+    dialect: Dialect
+    masked_bytes: int  # Elements of at least this size have masked loads and stores.
+    tuning: str = "generic"
+
+
+def x86_targets(triple: str, tuning: str) -> list[Target]:
+    """Best first. Every one needs FMA and F16C, without which LLVM would call the C library."""
+    avx2 = ("avx2", "fma", "f16c")
+    wide = (*avx2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
+    return [
+        Target("avx512", triple, wide, 512, _WITH_TABLES, 1, tuning),
+        Target("avx2", triple, avx2, 256, _PLAIN, 4, tuning),
+        Target("generic", triple, ("avx", "fma", "f16c"), 128, _PLAIN, 16, tuning),
+    ]
+
+
+def arm_target(triple: str, tuning: str = "generic") -> Target:
+    return Target("generic", triple, ("neon",), 128, _PLAIN, 16, tuning)
+
+
+@functools.cache
+def runnable() -> dict[str, Target]:
+    """The targets that this machine can run, best first."""
+    triple, tuning = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    if triple.startswith(("aarch64", "arm64")):
+        return {"generic": arm_target(triple, tuning)}
+    if not triple.startswith("x86_64"):
+        return {}
+    present = llvm.get_host_cpu_features()
+    return {t.name: t for t in x86_targets(triple, tuning) if all(map(present.get, t.features))}

@@ -1,0 +1,91 @@
+"""How many threads large arrays use, and starting them on first need."""
+
+import contextlib
+import ctypes
+import operator
+import os
+import threading
+
+from nonlin.backends.cpu import jit, pool
+from nonlin.backends.cpu.pool import MOST_THREADS, Word
+from nonlin.backends.cpu.targets import Target
+
+state = (ctypes.c_int64 * pool.STATE_WORDS)()
+# The address of `pool.caller` once the helpers are running, and 0 until then.
+ready_caller = ctypes.c_int64()
+for _shared in (state, ready_caller):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))  # Helpers outlive this module at exit.
+
+_allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+
+_changing = threading.Lock()
+_requested: int | None = None
+_started = 0
+
+
+def set_num_threads(count: int) -> None:
+    """Use up to `count` threads on large arrays. Results do not depend on it."""
+    global _requested
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise TypeError(f"the number of threads must be an integer, not {count!r}")
+    if not 1 <= count <= MOST_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MOST_THREADS}, not {count}")
+    with _changing:
+        _requested = operator.index(count)
+        ready_caller.value = 0
+
+
+def get_num_threads() -> int:
+    """The number of threads for large arrays: as set, else OMP_NUM_THREADS, else the usable CPUs."""
+    if _requested is not None:
+        return _requested
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        return min(int(outermost), MOST_THREADS)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MOST_THREADS)
+
+
+def start(target: Target) -> None:
+    global _started
+    with _changing:
+        count = get_num_threads()
+        with contextlib.suppress(RuntimeError):  # No more threads to be had: callers manage without.
+            while _started < count - 1:
+                _start_helper(target, _started + 1)
+                _started += 1
+        state[Word.THREADS] = count
+        ready_caller.value = pool.caller(target)
+
+
+def _start_helper(target: Target, number: int) -> None:
+    lock = state[Word.HELPERS + 2 * number + 1] = _allocate_lock()
+    _acquire_lock(lock, 1)
+    life = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(pool.helper(target))
+    threading.Thread(target=life, args=(state, number), name=f"nonlin-{number}", daemon=True).start()
+
+
+def _forget_helpers() -> None:
+    global _changing, _started
+    _changing, _started = threading.Lock(), 0
+    ready_caller.value = 0
+    ctypes.memset(state, 0, ctypes.sizeof(state))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_helpers)
+
+
+@jit.once
+def _callable(target: Target) -> "ctypes._CFunctionType":
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(pool.caller(target))
+
+
+def run(job: bytes, tiles: int, target: Target) -> None:
+    """Run a job without the GIL, on several threads if it is large."""
+    if tiles >= 2 * pool.TILES_PER_THREAD and not ready_caller.value:
+        start(target)
+    _callable(target)(state, job)

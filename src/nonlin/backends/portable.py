@@ -1,0 +1,79 @@
+"""Evaluates a graph with an array library's own operations."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations.exponential import LN2
+from nonlin.graph.expansion import Dialect, expand
+from nonlin.graph.nodes import Node, walk
+from nonlin.graph.precision import Precision
+
+# What an array library must supply beyond Python's operators. "const" makes a scalar of the compute type.
+Library = Mapping[str, Callable[..., Any]]
+
+_OPERATORS: Library = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+}
+
+
+def _exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
+    if not boost:
+        return p.exp(x)
+    root = p.exp(0.5 * x)  # e^x itself would lose its digits among the subnormals.
+    return p.where(x < -precision.exp_limit, root * 2.0**boost * root, p.exp(x) * 2.0**boost)
+
+
+DIALECT = Dialect(
+    frozenset({"min", "max", "pow", "exp", "exp2", "expm1", "log", "log1p", "tanh"})
+    | {"sin", "cos", "arctan", "row_sorted", "row_cumsum"},
+    {
+        "scaled_exp": lambda precision, x, rate: p.exp(rate * x),
+        "exp_nonpositive": _exp_nonpositive,
+        "log1p_unit": lambda precision, x: p.log1p(x),
+        "log2": lambda precision, x: p.log(x) / LN2,
+        "tan": lambda precision, x: p.sin(x) / p.cos(x),
+        "sin_squared": lambda precision, x: p.sin(x) * p.sin(x),
+    },
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def _schedule(roots: tuple[Node, ...], precision: Precision) -> tuple[list[Node], dict[Node, list[Node]]]:
+    """The expanded outputs, and the nodes in order, each with those that are dead after it."""
+    outputs = expand(roots, precision, DIALECT).outputs
+    steps: dict[Node, list[Node]] = {node: [] for node in walk(outputs)}
+    last_user = {arg: node for node in steps for arg in node.args if arg not in outputs}
+    for arg, node in last_user.items():
+        steps[node].append(arg)
+    return outputs, steps
+
+
+def evaluate(
+    roots: Sequence[Node], leaves: Mapping[Node, Any], precision: Precision, library: Library
+) -> list[Any]:
+    """The value of each root. Row operations keep their axis, and a result may need broadcasting."""
+    outputs, steps = _schedule(tuple(roots), precision)
+    values = dict(leaves)
+    for node, dead in steps.items():
+        if node.op == "const":
+            values[node] = library["const"](node.value)
+        elif node.args:
+            function = _OPERATORS.get(node.op) or library[node.op]
+            values[node] = function(*[values[arg] for arg in node.args])
+        for arg in dead:
+            del values[arg]
+    return [values[output] for output in outputs]

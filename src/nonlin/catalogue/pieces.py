@@ -1,0 +1,51 @@
+"""What catalogue formulas use beyond NumPy: stable primitives, and checks of parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nonlin.graph import primitives as p
+from nonlin.graph.nodes import apply
+from nonlin.graph.tracing import lift
+
+
+def primitive(op: str, value: Any = None) -> Callable[..., Any]:
+    return lift(lambda *args: apply(op, *args, value=value))
+
+
+times = lift(p.times)  # A product in which zero wins, so that x * gate(x) has its limit at infinity.
+over = lift(p.over)
+held = lift(p.held)
+with_slope = lift(p.with_slope)
+derived_as = lift(p.derived_as)
+product_error = lift(p.product_error)
+sum_error = lift(p.sum_error)
+logistic = lift(p.sigmoid)
+log1p_exp = lift(p.softplus)
+largest_float = lift(lambda: p.limit("max"))
+smallest_normal = lift(lambda: p.limit("tiny"))
+
+
+def _anywhere(condition: Any) -> bool:
+    return condition if isinstance(condition, bool) else bool(np.any(condition))
+
+
+def nonzero(name: str) -> Callable[..., str | None]:
+    return lambda **params: f"{name} must not be 0" if _anywhere(params[name] == 0) else None
+
+
+def positive(name: str) -> Callable[..., str | None]:
+    return lambda **params: f"{name} must be positive" if _anywhere(params[name] <= 0) else None
+
+
+def nonnegative(name: str) -> Callable[..., str | None]:
+    return lambda **params: f"{name} must not be negative" if _anywhere(params.get(name, 0.0) < 0) else None
+
+
+def ordered(low: str, high: str) -> Callable[..., str | None]:
+    def check(**params: Any) -> str | None:
+        crossed = low in params and high in params and _anywhere(params[low] > params[high])
+        return f"{low} must not exceed {high}" if crossed else None
+
+    return check

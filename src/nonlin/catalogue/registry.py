@@ -1,0 +1,86 @@
+"""The decorators that enter a formula in the catalogue, and finding one by name."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from nonlin.function import Activation, Elementwise, Formula, GatedUnit, Rowwise
+from nonlin.function.base import nearest
+
+P = ParamSpec("P")
+_A = TypeVar("_A", bound=Activation)
+Check = Callable[..., str | None]
+
+_BUILT_IN: dict[str, Activation] = {}
+_ALIASES: dict[str, str] = {}  # From the folded form of every name and alias.
+_WORDS: Mapping[str, bool | None] = {"true": True, "false": False, "none": None}
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("_", "").replace("-", "")
+
+
+def _register(kind: type[_A], function: Callable[..., Any], aliases: tuple[str, ...], **options: Any) -> _A:
+    name = function.__name__
+    made = _BUILT_IN[name] = kind(
+        Formula(function, name, supplied=("noise", "where"), **options), None, (get, (name,))
+    )
+    made.__module__ = "nonlin"
+    _ALIASES.update(dict.fromkeys(map(_folded, (name, *aliases)), name))
+    return made
+
+
+def elementwise(
+    *aliases: str, check: Check | None = None
+) -> Callable[[Callable[Concatenate[Any, P], Any]], Elementwise[P]]:
+    return lambda function: _register(Elementwise, function, aliases, check=check)
+
+
+def rowwise(
+    pullback: Callable[..., Any], check: Check | None = None
+) -> Callable[[Callable[..., Any]], Rowwise]:
+    """`pullback` takes the gradient for the result, then the formula's own arguments."""
+    return lambda function: _register(Rowwise, function, (), check=check, pullback=pullback)
+
+
+def gated_unit(kind: type[GatedUnit] = GatedUnit) -> Callable[[Callable[..., Any]], GatedUnit]:
+    return lambda function: _register(kind, function, ())
+
+
+def names() -> list[str]:
+    """The names of the built-in functions, in alphabetical order."""
+    return sorted(_BUILT_IN)
+
+
+def get(name: str | Activation) -> Any:
+    """The built-in Activation with this name or alias, ignoring case and underscores.
+
+    Parameters may follow the name, as in "hard_tanh:min_val=-2:max_val=2". An Activation is
+    returned as it is.
+    """
+    if isinstance(name, Activation):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"expected the name of an activation, or an Activation, not {name!r}")
+    title, *settings = name.split(":")
+    if _folded(title) not in _ALIASES:
+        hint = nearest(title.strip().lower(), names()) or "; nonlin.names() lists them all"
+        raise ValueError(f"no activation is named {title!r}{hint}")
+    found = _BUILT_IN[_ALIASES[_folded(title)]]
+    params: dict[str, Any] = {}
+    for setting in settings:
+        key, _, text = (part.strip().lower() for part in setting.partition("="))
+        if not key or not text or key in params:
+            raise ValueError(f"in {name!r}, {setting!r} should be parameter=value, once for each parameter")
+        params[key] = _parsed(text, found.params.get(key))
+    return found.with_params(**params) if params else found
+
+
+def _parsed(text: str, default: Any) -> Any:
+    if isinstance(default, str):
+        return text
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text, text)

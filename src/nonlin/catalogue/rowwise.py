@@ -1,0 +1,167 @@
+"""Functions of whole rows, each with its backward pass.
+
+An entry that is masked or -inf takes no part and gets no gradient. Entries at +inf share the mass.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue.pieces import derived_as, held, positive, primitive, smallest_normal, with_slope
+from nonlin.catalogue.registry import rowwise
+
+row_sum, row_max = primitive("row_sum"), primitive("row_max")
+row_sorted, row_cumsum = primitive("row_sorted"), primitive("row_cumsum")
+
+_BOOST = 32  # Binary digits by which log_softmax lifts its terms clear of underflow.
+
+
+def _masked(x: Any, where: Any) -> Any:
+    return np.where(where, x, -np.inf)
+
+
+def _centred(x: Any) -> Any:
+    """x less the row's maximum: 0 at the maximum even if that is +inf, and -inf where x is."""
+    top = row_max(x)
+    top = np.where(top == -np.inf, 0, top)
+    return with_slope(np.where(x == top, 0, x - top), x, 1)
+
+
+def _weights(x: Any) -> tuple[Any, Any]:
+    """Softmax as weights, and the row's factor that makes them sum to 1."""
+    weights = primitive("exp_nonpositive", 0)(_centred(x))
+    total = row_sum(weights)
+    return weights, 1 / np.where(total == 0, 1, total)
+
+
+def _log_total(x: Any) -> Any:
+    """log(sum(exp(x - max))). The maximum's own 1 stays out of the sum, which it would swamp."""
+    z = _centred(x)
+    others = row_sum(np.where(z == 0, 0, primitive("exp_nonpositive", _BOOST)(z))) / 2.0**_BOOST
+    ties = np.maximum(row_sum(z == 0) - 1, 0)
+    return derived_as(np.log1p(others + ties), -np.log(_weights(x)[1]))
+
+
+def _softmax_backward(grad: Any, x: Any, where: Any) -> Any:
+    weights, factor = _weights(_masked(x, where))
+    grad = np.where(weights == 0, 0, grad)
+    return np.where(where, weights * factor * (grad - row_sum(grad * weights) * factor), 0)
+
+
+@rowwise(_softmax_backward)
+def softmax(x: Any, where: Any) -> Any:
+    """Softmax: exp(x_i) / sum_j exp(x_j) along an axis.
+
+    Bridle, 1989. An entry that is -inf, or masked by `where`, gives 0 even if the whole row is.
+    Entries at +inf share the mass.
+    """
+    weights, factor = _weights(_masked(x, where))
+    return np.where(where, weights * factor, 0)
+
+
+@rowwise(lambda grad, x, where: -_softmax_backward(grad, -x, where))
+def softmin(x: Any, where: Any) -> Any:
+    """softmax(-x).
+
+    As in PyTorch. An entry that is +inf, or masked by `where`, gives 0.
+    """
+    weights, factor = _weights(_masked(-x, where))
+    return np.where(where, weights * factor, 0)
+
+
+def _log_softmax_backward(grad: Any, x: Any, where: Any) -> Any:
+    x = _masked(x, where)
+    weights, factor = _weights(x)
+    grad = np.where(x == -np.inf, 0, grad)
+    return np.where(where, grad - weights * (row_sum(grad) * factor), 0)
+
+
+@rowwise(_log_softmax_backward)
+def log_softmax(x: Any, where: Any) -> Any:
+    """x_i - log(sum_j exp(x_j)) along an axis.
+
+    It keeps its digits for a dominant entry, whose result is tiny. An entry that is -inf, or
+    masked by `where`, gives -inf.
+    """
+    x = _masked(x, where)
+    value = _centred(x) - _log_total(x)
+    return np.where(where, derived_as(value, np.where(x == -np.inf, 0, value)), -np.inf)
+
+
+def _logsumexp_backward(grad: Any, x: Any, where: Any) -> Any:
+    weights, factor = _weights(_masked(x, where))
+    return np.where(where & (weights != 0), weights * factor * grad, 0)
+
+
+@rowwise(_logsumexp_backward)
+def logsumexp(x: Any, where: Any) -> Any:
+    """log(sum_j exp(x_j)) along an axis, which the result lacks.
+
+    It does not overflow. A row that is empty, all -inf or all masked by `where` gives -inf.
+    """
+    x = _masked(x, where)
+    return held(row_max(x)) + _log_total(x)
+
+
+def _first_largest(x: Any) -> Any:
+    largest = _centred(x) == 0
+    return held(np.where(row_sum(np.isnan(x)) > 0, np.nan, largest & (row_cumsum(largest) == 1)))
+
+
+@rowwise(lambda grad, x, where: np.where(where & (row_sum(np.isnan(_masked(x, where))) > 0), np.nan, 0))
+def hardmax(x: Any, where: Any) -> Any:
+    """1 at the largest entry along an axis, and 0 elsewhere.
+
+    As in ONNX: the first of tied entries wins. Its gradient is 0. A row that is all -inf, or all
+    masked by `where`, gives zeros.
+    """
+    return np.where(where, _first_largest(_masked(x, where)), 0)
+
+
+def _perturbed(x: Any, tau: Any, noise: Any, where: Any) -> Any:
+    gumbel = -np.log(-np.log(np.maximum(noise, smallest_normal())))
+    return _masked((x + gumbel) / tau, where)
+
+
+def _gumbel_softmax_backward(grad: Any, x: Any, tau: Any, hard: bool, noise: Any, where: Any) -> Any:
+    return _softmax_backward(grad, _perturbed(x, tau, noise, where), where) / tau
+
+
+@rowwise(_gumbel_softmax_backward, check=positive("tau"))
+def gumbel_softmax(x: Any, *, tau: Any = 1.0, hard: bool = False, noise: Any, where: Any) -> Any:
+    """softmax((x + g) / tau), g being standard Gumbel noise.
+
+    Jang, Gu and Poole, 2017; Maddison, Mnih and Teh, 2017. With `hard`, the value is one-hot and
+    the gradient stays soft. `rng` is a seed or a generator; `backward` needs the same seed.
+    """
+    logits = _perturbed(x, tau, noise, where)
+    weights, factor = _weights(logits)
+    return np.where(
+        where, derived_as(_first_largest(logits), weights * factor) if hard else weights * factor, 0
+    )
+
+
+def _sparsemax_parts(x: Any) -> tuple[Any, Any, Any]:
+    """The centred row, its support, and the size of the support, which is at least 1."""
+    z = _centred(x)
+    descending = -row_sorted(-z)
+    level = row_max((row_cumsum(descending) - 1) / row_cumsum(1))
+    support = z > level
+    return z, support, np.maximum(row_sum(support), 1) + held(row_sum(np.where(np.isnan(z), z, 0)))
+
+
+def _sparsemax_backward(grad: Any, x: Any, where: Any) -> Any:
+    _, support, size = _sparsemax_parts(_masked(x, where))
+    return np.where(support | (where & np.isnan(size)), grad - row_sum(support * grad) / size, 0)
+
+
+@rowwise(_sparsemax_backward)
+def sparsemax(x: Any, where: Any) -> Any:
+    """max(x_i - t, 0) along an axis, with t such that the row sums to 1.
+
+    Martins and Astudillo, 2016. An entry at exactly t is outside the support and gets no gradient.
+    A row that is all -inf, or all masked by `where`, gives zeros.
+    """
+    z, support, size = _sparsemax_parts(_masked(x, where))
+    level = (row_sum(support * z) - 1) / size
+    return np.where(support | (where & np.isnan(size)), np.maximum(z - level, 0), 0)

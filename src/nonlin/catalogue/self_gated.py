@@ -1,0 +1,96 @@
+"""Functions of the form x * gate(x). Each tends to 0 at -inf and to x at +inf."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue.pieces import log1p_exp, logistic, ordered, primitive, times
+from nonlin.catalogue.registry import elementwise
+
+_normal_cdf = primitive("rough_normal_cdf")
+
+
+@elementwise()
+def silu(x: Any) -> Any:
+    """Sigmoid linear unit: x * sigmoid(x).
+
+    Hendrycks and Gimpel, 2016; Elfwing, Uchibe and Doya, 2017. The limit at -inf is 0.
+    """
+    return times(x, logistic(x))
+
+
+@elementwise()
+def swish(x: Any, *, beta: Any = 1.0) -> Any:
+    """Swish: x * sigmoid(beta * x).
+
+    Ramachandran, Zoph and Le, 2017. It is x / 2 at beta = 0, and tends to ReLU as beta grows.
+    """
+    return times(x, logistic(times(beta, x)))
+
+
+@elementwise()
+def mish(x: Any) -> Any:
+    """Mish: x * tanh(softplus(x)).
+
+    Misra, 2019. Its minimum is -0.308843 at -1.192431, and the limit at -inf is 0.
+    """
+    return times(x, np.tanh(log1p_exp(x)))
+
+
+@elementwise("gelu_python", "gelu_erf")
+def gelu(x: Any) -> Any:
+    """Gaussian error linear unit: x * Phi(x), Phi being the standard normal CDF.
+
+    Hendrycks and Gimpel, 2016. This is the exact form, and it keeps its digits in the negative tail.
+    """
+    return times(x, _normal_cdf(x))
+
+
+@elementwise(
+    "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_sigmoid"
+)
+def gelu_tanh(x: Any) -> Any:
+    """GELU's tanh form: x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2.
+
+    Hendrycks and Gimpel, 2016. It keeps its digits in the negative tail.
+    """
+    rate = 2 * math.sqrt(2 / math.pi)
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+    return times(x, logistic(x * (x * x * (rate * 0.044715) + rate)))
+
+
+@elementwise()
+def quick_gelu(x: Any) -> Any:
+    """GELU's sigmoid form: x * sigmoid(1.702 * x).
+
+    Hendrycks and Gimpel, 2016. The limit at -inf is 0.
+    """
+    return swish(x, beta=1.702)
+
+
+@elementwise("gelu_10", check=ordered("min", "max"))
+def clipped_gelu(x: Any, *, min: Any = -10.0, max: Any = 10.0) -> Any:
+    """clip(gelu(x), min, max).
+
+    As in transformers, for quantisation. The slope on a bound is 0.
+    """
+    return np.clip(gelu(x), min, max)
+
+
+@elementwise("hard_silu")
+def hard_swish(x: Any) -> Any:
+    """Hard Swish: x * clip(x / 6 + 1/2, 0, 1).
+
+    Howard and others, 2019 (MobileNetV3). The slope is 0 at -3, and 1 at 3.
+    """
+    return times(x, (np.clip(x, -3, 3) + 3) * (1 / 6))
+
+
+@elementwise()
+def hard_mish(x: Any) -> Any:
+    """Hard Mish: x * clip(x + 2, 0, 2) / 2.
+
+    As in timm, after Misra. The slope at -2 is 0.
+    """
+    return times(x, np.clip(x, -2, 0) / 2 + 1)

@@ -1,0 +1,102 @@
+"""S-shaped functions, bounded on both sides."""
+
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue.pieces import (
+    held,
+    largest_float,
+    logistic,
+    ordered,
+    positive,
+    primitive,
+    product_error,
+    sum_error,
+    times,
+    with_slope,
+)
+from nonlin.catalogue.registry import elementwise
+
+
+@elementwise("logistic", "sigmoid_fast", "\N{GREEK SMALL LETTER SIGMA}")
+def sigmoid(x: Any) -> Any:
+    """The logistic function: 1 / (1 + exp(-x)).
+
+    Verhulst, 1838. Its limits are 0 and 1, and its derivative keeps its digits in both tails.
+    """
+    return logistic(x)
+
+
+@elementwise("hard\N{GREEK SMALL LETTER SIGMA}")
+def hard_sigmoid(x: Any, *, slope: Any = 1 / 6, offset: Any = 0.5) -> Any:
+    """clip(slope * x + offset, 0, 1).
+
+    Courbariaux, Bengio and David, 2015, with PyTorch's slope; ONNX's is 0.2. The slope at both
+    kinks, by default -3 and 3, is 0.
+    """
+    # Testing x, and not the rounded line, puts the kinks at exactly -3 and 3.
+    rising, steepness = times(x, np.sign(slope)), abs(slope)
+    line = times(slope, x) + offset
+    return np.where(rising <= -offset / steepness, 0, np.where(rising >= (1 - offset) / steepness, 1, line))
+
+
+@elementwise()
+def sparse_sigmoid(x: Any) -> Any:
+    """clip((x + 1) / 2, 0, 1), the derivative of sparse_plus.
+
+    Blondel, Martins and Niculae, 2019. The slope at -1 and at 1 is 0.
+    """
+    return np.clip(x, -1, 1) / 2 + 0.5
+
+
+@elementwise("tanh_fast")
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent: (exp(x) - exp(-x)) / (exp(x) + exp(-x)).
+
+    Its limits are -1 and 1, and its derivative keeps its digits in both tails.
+    """
+    return np.tanh(x)
+
+
+@elementwise(check=ordered("min_val", "max_val"))
+def hard_tanh(x: Any, *, min_val: Any = -1.0, max_val: Any = 1.0) -> Any:
+    """clip(x, min_val, max_val).
+
+    Collobert, 2004. The slope on a bound is 0.
+    """
+    return np.clip(x, min_val, max_val)
+
+
+@elementwise()
+def scaled_tanh(x: Any, *, alpha: Any, beta: Any) -> Any:
+    """alpha * tanh(beta * x).
+
+    LeCun and others, 1998, recommend alpha = 1.7159 and beta = 2/3. Its limits are -alpha and alpha.
+    """
+    return alpha * np.tanh(times(beta, x))
+
+
+@elementwise()
+def softsign(x: Any) -> Any:
+    """x / (1 + |x|).
+
+    Elliott, 1993. Its limits are -1 and 1.
+    """
+    finite = np.clip(x, -largest_float(), largest_float())
+    inverse = 1 / (1 + abs(x))
+    # The quotient rule would cancel for large x.
+    return with_slope(finite / (1 + abs(finite)), x, inverse * inverse)
+
+
+@elementwise(check=positive("sigma"))
+def laplace(x: Any, *, mu: Any = 0.707107, sigma: Any = 0.282095) -> Any:
+    """Phi((x - mu) / sigma), Phi being the standard normal CDF.
+
+    Ma and others, 2022 (Mega). Its limits are 0 and 1.
+    """
+    z = (x - mu) / sigma
+    # The tail magnifies the rounding of z, so add back what that lost, to first order.
+    lost = ((x - mu) - z * sigma - product_error(z, sigma) + sum_error(x, -mu)) / sigma
+    density = primitive("bell")(z) / np.sqrt(2 * np.pi)
+    return primitive("normal_cdf")(z) + density * held(np.where(abs(lost) < 0.01, lost, 0))

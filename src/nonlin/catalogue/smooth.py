@@ -1,0 +1,122 @@
+"""Smooth ramps and bowls, unbounded on at least one side."""
+
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue.pieces import (
+    derived_as,
+    held,
+    largest_float,
+    log1p_exp,
+    logistic,
+    nonnegative,
+    nonzero,
+    over,
+    primitive,
+    product_error,
+    times,
+    with_slope,
+)
+from nonlin.catalogue.registry import elementwise
+
+
+@elementwise(check=nonzero("beta"))
+def softplus(x: Any, *, beta: Any = 1.0) -> Any:
+    """Softplus: log(1 + exp(beta * x)) / beta.
+
+    Dugas and others, 2001. It neither overflows nor, as PyTorch's does, switches to x at a threshold.
+    """
+    scaled = beta * x
+    # x is kept apart, because beta * x can overflow where the result does not.
+    value = primitive("log1p_unit")(np.exp(-abs(scaled))) * (1 / beta) + np.where(scaled > 0, x, 0)
+    by_beta = (
+        times(np.where(scaled > 0, -x, x), logistic(-abs(scaled))) - log1p_exp(-abs(scaled)) / beta
+    ) / beta
+    return derived_as(value, with_slope(0, x, logistic(scaled)) + with_slope(0, beta, by_beta))
+
+
+@elementwise("log\N{GREEK SMALL LETTER SIGMA}")
+def log_sigmoid(x: Any) -> Any:
+    """log(sigmoid(x)), which is -log(1 + exp(-x)).
+
+    It tends to x at -inf and to 0 at +inf, and keeps its digits at both ends.
+    """
+    return -log1p_exp(-x)
+
+
+@elementwise()
+def sqrt_softplus(x: Any) -> Any:
+    """sqrt(softplus(x)).
+
+    As in transformers. The limit at -inf is 0.
+    """
+    # Softplus underflows long before its root does, and by then it equals exp(x).
+    return np.where(x < -40, np.exp(x / 2), np.sqrt(log1p_exp(x)))
+
+
+@elementwise()
+def sparse_plus(x: Any) -> Any:
+    """0 if x <= -1, x if x >= 1, else (x + 1)^2 / 4.
+
+    Blondel, Martins and Niculae, 2019. Its first derivative is continuous.
+    """
+    return np.where(x <= -1, 0, np.where(x >= 1, x, np.square((x + 1) / 2)))
+
+
+@elementwise(check=nonnegative("b"))
+def squareplus(x: Any, *, b: Any = 4.0) -> Any:
+    """Squareplus: (x + sqrt(x^2 + b)) / 2.
+
+    Barron, 2021. It is ReLU at b = 0, and the limit at -inf is 0.
+    """
+    size = np.where(x > 0, x, -x)
+    root = np.where(size > np.sqrt(largest_float()) / 2, size, np.sqrt(x * x + b))
+    # The gap to ReLU, in a form that does not cancel.
+    return np.where(x > 0, x, 0) + over(b / 4, root / 2 + size / 2)
+
+
+@elementwise("exp")
+def exponential(x: Any) -> Any:
+    """exp(x).
+
+    It overflows to inf above 88.7 in float32, and above 709.8 in float64.
+    """
+    return np.exp(x)
+
+
+@elementwise()
+def lisht(x: Any) -> Any:
+    """Linearly scaled hyperbolic tangent: x * tanh(x).
+
+    Roy and others, 2019. It tends to |x| on both sides.
+    """
+    return x * np.tanh(x)
+
+
+@elementwise()
+def logcosh(x: Any) -> Any:
+    """log(cosh(x)).
+
+    As in NNlib. It is x^2 / 2 near 0, and tends to |x| - log(2) without overflowing.
+    """
+    return np.log(np.cosh(x))
+
+
+@elementwise()
+def snake(x: Any, *, alpha: Any = 1.0) -> Any:
+    """Snake: x + sin(alpha * x)^2 / alpha, and x at alpha = 0.
+
+    Ziyin, Hartwig and Ueda, 2020. Its derivative has no limit at infinity.
+    """
+    angle = np.clip(times(alpha, x), -largest_float(), largest_float())
+    value = x + over(primitive("sin_squared")(angle), alpha)
+    # 1 + sin(2u) cancels near its zeros, and (sin(u) + cos(u))^2 does not. Far out, the rounding
+    # of the angle matters too.
+    lost = held(np.where(abs(angle) > 1000, product_error(alpha, x), 0))
+    lost = np.where(np.isfinite(lost), lost, 0)
+    sine, cosine = np.sin(angle), np.cos(angle)
+    slope = np.square((sine + cosine) * np.cos(lost) + (cosine - sine) * np.sin(lost))
+    sinc = np.where(alpha == 0, x, sine / alpha)
+    by_alpha = sinc * (2 * x * cosine - sinc)
+    return derived_as(value, with_slope(0, x, slope) + with_slope(0, alpha, by_alpha))

@@ -1,0 +1,55 @@
+"""Finds the adapter that runs programs on an array's type."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from nonlin.graph.program import Program
+
+# By the package that a type, or one of its bases, comes from. The first match among the arguments wins.
+_ADAPTERS = {
+    "nonlin": "nonlin.inlining",
+}
+_DEFAULT = "nonlin.ndarrays"
+
+
+class Adapter(Protocol):
+    """What a module must have to serve one array library."""
+
+    def evaluate(
+        self, program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any
+    ) -> Any:
+        """The program's result, or a tuple if it has several."""
+
+    def uniform(self, like: Any, rng: Any) -> Any:
+        """Noise from [0, 1), one draw for each element of `like`."""
+
+    def halves(self, x: Any, axis: int) -> tuple[Any, Any]:
+        """The two halves of an axis."""
+
+    def evaluate_joined(
+        self, program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int, out: Any
+    ) -> Any:
+        """The program's two results, side by side along an axis."""
+
+
+@functools.cache
+def _adapter_of(kind: type) -> Any:
+    for base in kind.__mro__:
+        if name := _ADAPTERS.get(base.__module__.partition(".")[0]):
+            return importlib.import_module(name)
+    return None
+
+
+def adapter_for(*arguments: Any) -> Adapter:
+    for argument in arguments:
+        kind: type = type(argument)
+        if adapter := _adapter_of(kind):
+            return adapter  # type: ignore[no-any-return]
+    return _default()
+
+
+@functools.cache
+def _default() -> Adapter:
+    return importlib.import_module(_DEFAULT)

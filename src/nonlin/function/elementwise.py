@@ -1,0 +1,156 @@
+"""Elementwise activations, and the decorator that makes one from a formula."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, overload
+
+import numpy as np
+
+from nonlin.function.base import Activation
+from nonlin.function.formula import Formula, is_choice
+from nonlin.function.variant import X, parameter
+from nonlin.graph import primitives as p
+from nonlin.graph.nodes import Node
+from nonlin.graph.tracing import Traced, as_number
+
+P = ParamSpec("P")
+
+HIGHEST_ORDER = 12  # The graph grows quickly with the order.
+
+_VALUE, _BACKWARD, _BOTH, _GATED = ("value",), ("backward", None), ("value_and_derivative",), ("gated",)
+_FIRST_DERIVATIVE, _GATED_BACKWARD = ("derivative", 1), ("gated_backward", ("gate", "up"))
+
+
+class Elementwise(Activation, Generic[P]):
+    """An activation that maps each element on its own.
+
+    Every method takes the function's parameters as keywords: numbers, or arrays that broadcast to
+    the input. `subgradient`, from 0 to 1, chooses between the left and the right slope at a kink.
+    """
+
+    kind = "elementwise"
+    _options: ClassVar[Mapping[str, Any]] = {"subgradient": None}
+
+    def __call__(self, x: Any, out: Any = None, *positional: P.args, **params: P.kwargs) -> Any:
+        if positional:
+            self._refuse_positional()
+        return self._run(_VALUE, (x,), params, out)
+
+    def derivative(self, x: Any, order: int = 1, *, out: Any = None, **params: Any) -> Any:
+        """The derivative of the given order with respect to x."""
+        if type(order) is int and order == 1:
+            return self._run(_FIRST_DERIVATIVE, (x,), params, out)
+        if isinstance(order, bool) or not isinstance(order, numbers.Integral):
+            raise TypeError(f"order must be an integer, not {order!r}")
+        if not 0 <= order <= HIGHEST_ORDER:
+            raise ValueError(f"order must be from 0 to {HIGHEST_ORDER}, not {order}")
+        return self._run(("derivative", int(order)), (x,), params, out)
+
+    def value_and_derivative(self, x: Any, **params: Any) -> tuple[Any, Any]:
+        """f(x) and f'(x), in one pass."""
+        return self._run(_BOTH, (x,), params, None)  # type: ignore[no-any-return]
+
+    def backward(
+        self, grad: Any, x: Any, *, wrt: str | tuple[str, ...] | None = None, out: Any = None, **params: Any
+    ) -> Any:
+        """grad * f'(x), in one pass.
+
+        `wrt` names what to differentiate by, "x" or a parameter, or is a tuple of such names for a
+        tuple of gradients. Each is then summed to the shape of its argument.
+        """
+        if wrt is None:
+            return self._run(_BACKWARD, (grad, x), params, out)
+        return self._gradients("backward", wrt, (grad, x), params, out)
+
+    def gated(self, gate: Any, up: Any, *, out: Any = None, **params: Any) -> Any:
+        """f(gate) * up, in one pass."""
+        return self._run(_GATED, (gate, up), params, out)
+
+    def gated_backward(
+        self,
+        grad: Any,
+        gate: Any,
+        up: Any,
+        *,
+        wrt: str | tuple[str, ...] | None = None,
+        out: Any = None,
+        **params: Any,
+    ) -> Any:
+        """The gradients of `gated` for gate and up, in one pass. `wrt` may name parameters too."""
+        if wrt is None and out is None:
+            return self._run(_GATED_BACKWARD, (grad, gate, up), params, None)
+        return self._gradients(
+            "gated_backward", ("gate", "up") if wrt is None else wrt, (grad, gate, up), params, out
+        )
+
+    def with_surrogate(self, surrogate: Elementwise[...]) -> Elementwise[P]:
+        """This function's values, with the derivatives of another at x - threshold."""
+        if not isinstance(surrogate, Elementwise):
+            raise TypeError(f"the surrogate must be an elementwise Activation, not {surrogate!r}")
+        plain: Elementwise[P] = Elementwise(self._formula, None, self._origin)
+        origin = (Elementwise.with_surrogate, (plain, surrogate))
+        combined: Elementwise[P] = Elementwise(_WithSurrogate(self._formula, surrogate), None, origin)
+        return combined.with_params(**self._overrides)
+
+    def gain(self, **params: Any) -> float:
+        """1 / sqrt(E[f(z)^2]) for standard normal z: the factor for initial weights that keeps variance."""
+        settings = self._settings | params
+        if any(np.ndim(value) for name, value in settings.items() if name != "rng"):
+            raise ValueError(f"the gain of {self.name} needs parameters that are single numbers")
+        # The midpoint rule, with cell edges at the round numbers where functions tend to jump.
+        step = 2.0**-15
+        z = np.arange(-16 + step / 2, 16, step)
+        y = self._run(_VALUE, (z,), {"rng": 0} | params if "rng" in settings else params, None)
+        with np.errstate(all="ignore"):
+            mean_square = float(np.sum(y * y * np.exp(-0.5 * z * z))) * step / math.sqrt(2 * math.pi)
+        if not 0 < mean_square < math.inf:
+            raise ValueError(f"{self.name} has no gain: its mean square on normal input is {mean_square}")
+        return mean_square**-0.5
+
+
+class _WithSurrogate(Formula):
+    def __init__(self, base: Formula, surrogate: Elementwise[...]) -> None:
+        super().__init__(base.function, f"{base.name}.with_surrogate({surrogate!r})", check=base.check)
+        self.base, self.surrogate = base, surrogate
+        self.doc, self.defaults, self.supplied = base.doc, base.defaults, base.supplied
+
+    def trace(self, chosen: Mapping[str, Any]) -> Node:
+        shifted = "threshold" in self.defaults and "threshold" not in chosen
+        stand_in = self.surrogate(Traced(X - parameter("threshold") if shifted else X))
+        return p.derived_as(self.base.trace(chosen), as_number(stand_in))
+
+
+_Function = Callable[Concatenate[Any, P], Any]
+
+
+@overload
+def activation(function: _Function[P], *, name: str | None = None) -> Elementwise[P]: ...
+@overload
+def activation(*, name: str | None = None) -> Callable[[_Function[P]], Elementwise[P]]: ...
+def activation(function: Any = None, *, name: str | None = None) -> Any:
+    """Turn a NumPy formula into an Activation, with derivatives and compiled kernels.
+
+        @nonlin.activation
+        def tanh_exp(x, scale=1.0):
+            return x * np.tanh(np.exp(scale * x))
+
+    Keyword arguments become parameters. Numbers are passed at run time and have gradients; a
+    bool, a string or None selects a graph. The Activation is named after the function, or `name`.
+    """
+    if name is not None and not (isinstance(name, str) and name):
+        raise TypeError(f"name must be a string that is not empty, not {name!r}")
+    if function is None:
+        return lambda function: activation(function, name=name)
+    if not callable(function):
+        raise TypeError(f"activation takes a function, not {function!r}; give a name as name=...")
+    title = name or getattr(function, "__name__", type(function).__name__)
+    formula = Formula(
+        (lambda x: function(x)) if isinstance(function, np.ufunc | Activation) else function, title
+    )
+    made: Elementwise[...] = Elementwise(formula)
+    # Tracing now reports a mistake where the formula is defined.
+    formula.variant(tuple((k, v) for k, v in made._settings.items() if is_choice(v)))
+    return made

@@ -1,0 +1,136 @@
+"""A formula: a Python function, its parameters, and the graphs that it traces to."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from nonlin.function.variant import GRAD, NOISE, WHERE, Variant, X, parameter
+from nonlin.graph.nodes import Node, const
+from nonlin.graph.textbook import stabilise
+from nonlin.graph.tracing import FormulaError, Traced, as_number
+
+RESERVED = ("out", "order", "axis", "where", "wrt", "rng", "subgradient")
+REQUIRED = inspect.Parameter.empty
+
+# The parameters that select a graph, with their values. All others are run-time arguments.
+Choices: TypeAlias = tuple[tuple[str, bool | str | None], ...]
+
+
+def is_choice(value: Any) -> bool:
+    return value is None or isinstance(value, bool | str)
+
+
+class Formula:
+    """`supplied` names arguments of the function that nonlin fills in: "noise" and "where"."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        *,
+        check: Callable[..., str | None] | None = None,
+        pullback: Callable[..., Any] | None = None,
+        supplied: tuple[str, ...] = (),
+    ) -> None:
+        self.function, self.name, self.doc = function, name, function.__doc__
+        self.check = check  # Given numeric parameters, says what is wrong with them.
+        self.pullback = pullback  # A row-wise function's backward: (grad, x, ...).
+        self._suppliable = supplied
+        self._variants: dict[Choices, Variant] = {}
+
+    @functools.cached_property
+    def _arguments(self) -> list[inspect.Parameter]:
+        """Those after the input."""
+        first, *rest = [*inspect.signature(self.function).parameters.values()] or [None]
+        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+            raise FormulaError(f"{self.name} must take the input as its first argument")
+        return [a for a in rest if a is not None]
+
+    @functools.cached_property
+    def supplied(self) -> tuple[str, ...]:
+        return tuple(a.name for a in self._arguments if a.name in self._suppliable)
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        for argument in self._arguments:
+            if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
+                raise FormulaError(
+                    f"each parameter of {self.name} must be a keyword of its own, unlike {argument}"
+                )
+            if argument.name in RESERVED and argument.name not in self.supplied:
+                raise FormulaError(
+                    f"{argument.name!r} is reserved: give that parameter of {self.name} another name"
+                )
+        return {a.name: a.default for a in self._arguments if a.name not in self.supplied}
+
+    def variant(self, choices: Choices) -> Variant:
+        if choices not in self._variants:
+            chosen = dict(choices)
+            numeric = [name for name in (*self.defaults, "subgradient") if name not in chosen]
+            masked = "where" in self.supplied and "where" not in chosen
+            graph = self.trace(chosen)
+            pullback = self.pullback and self._call(self.pullback, chosen, Traced(GRAD))
+            self._variants.setdefault(choices, Variant(graph, numeric, masked, pullback))
+        return self._variants[choices]
+
+    def trace(self, chosen: Mapping[str, Any]) -> Node:
+        try:
+            return self._call(self.function, chosen)
+        except FormulaError as error:
+            unusual = [f"{k}={v!r}" for k, v in chosen.items() if v is not self.defaults.get(k, v)]
+            context = f"{self.name} with {', '.join(unusual)}" if unusual else self.name
+            raise FormulaError(f"{context}: {error}").with_traceback(error.__traceback__) from None
+
+    def _call(self, function: Callable[..., Any], chosen: Mapping[str, Any], *before: Traced) -> Node:
+        arguments = {name: chosen.get(name, Traced(parameter(name))) for name in self.defaults}
+        extras = {"noise": NOISE, "where": const(True) if "where" in chosen else WHERE}
+        arguments |= {name: Traced(extras[name]) for name in self.supplied}
+        result = function(*before, Traced(X), **arguments)
+        if result is None or isinstance(result, tuple):
+            raise FormulaError(f"a formula must return one array, not {type(result).__name__}")
+        return stabilise(as_number(result))
+
+    def frozen(self, settings: Mapping[str, Any]) -> Formula:
+        """A copy that holds graphs in place of the function, and so pickles without its source."""
+        chosen = {
+            name: value for name, value in settings.items() if name in self.defaults and is_choice(value)
+        }
+        switches = [name for name, value in chosen.items() if isinstance(value, bool)][:4]
+        graphs = {}
+        for positions in itertools.product((False, True), repeat=len(switches)):
+            choice = chosen | dict(zip(switches, positions, strict=True))
+            try:
+                graphs[tuple(sorted(choice.items()))] = self.trace(choice)
+            except (TypeError, ValueError):  # A formula may refuse some combinations.
+                if choice == chosen:
+                    raise
+        return TracedFormula(self.name, self.doc, self.defaults, graphs)
+
+
+class TracedFormula(Formula):
+    """A user's formula after unpickling."""
+
+    def __init__(
+        self, name: str, doc: str | None, defaults: dict[str, Any], graphs: dict[Choices, Node]
+    ) -> None:
+        super().__init__(lambda x: x, name)
+        self.doc, self.defaults, self.graphs = doc, defaults, graphs
+
+    def trace(self, chosen: Mapping[str, Any]) -> Node:
+        choices = tuple(sorted((name, value) for name, value in chosen.items() if name in self.defaults))
+        if choices not in self.graphs:
+            raise ValueError(
+                f"{self.name} was pickled without its source, and has no graph for {dict(choices)}: "
+                "choose such parameters through with_params before pickling"
+            )
+        return self.graphs[choices]
+
+    def frozen(self, settings: Mapping[str, Any]) -> Formula:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TracedFormula, (self.name, self.doc, self.defaults, self.graphs)

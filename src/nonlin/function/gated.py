@@ -1,0 +1,47 @@
+"""Gated units: one half of an axis, through an activation, times the other half."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from nonlin.dispatch import adapter_for
+from nonlin.function.rowwise import AlongAxis
+
+
+class GatedUnit(AlongAxis):
+    """A unit whose gate is the first half of the axis. Its formula is the gate's activation."""
+
+    kind = "gated"
+    _options: ClassVar[Mapping[str, Any]] = {"axis": -1}
+    _halves: ClassVar[tuple[str, str]] = ("gate", "up")
+
+    def _gate_and_up(self, x: Any, axis: int) -> tuple[Any, Any]:
+        named = dict(zip(self._halves, adapter_for(x).halves(x, axis), strict=True))
+        return named["gate"], named["up"]
+
+    def __call__(self, x: Any, axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
+        return self._run(("gated",), self._gate_and_up(x, self._axis(axis)), params, out)
+
+    def backward(
+        self,
+        grad: Any,
+        x: Any,
+        axis: int | Any = ...,
+        *,
+        wrt: str | tuple[str, ...] | None = None,
+        out: Any = None,
+        **params: Any,
+    ) -> Any:
+        """The gradient for the input x, given `grad`, the gradient for the result."""
+        if isinstance(wrt, tuple | list) and wrt and out is None:
+            return tuple(self.backward(grad, x, axis, wrt=name, **params) for name in wrt)
+        axis = self._axis(axis)
+        inputs = (grad, *self._gate_and_up(x, axis))
+        if wrt not in (None, "x"):
+            return self._gradients("gated_backward", wrt, inputs, params, out)
+        variant, _, values, _ = self._resolve(params)
+        program = variant["gated_backward", self._halves]
+        return adapter_for(*inputs, *values).evaluate_joined(program, inputs, values, axis, out)
+
+
+class GatedBySecondHalf(GatedUnit):
+    _halves = ("up", "gate")

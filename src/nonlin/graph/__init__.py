@@ -1,0 +1,1 @@
+"""Expression graphs: tracing, differentiation, simplification and expansion. Knows no back end."""

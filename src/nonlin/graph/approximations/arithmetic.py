@@ -1,0 +1,85 @@
+"""Arithmetic with particular rules for NaN, infinity and rounding."""
+
+import math
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations.table import approximation
+from nonlin.graph.nodes import Node, apply
+from nonlin.graph.precision import Precision
+
+
+@approximation
+def fma(precision: Precision, a: Node, b: Node, c: Node) -> Node:
+    return a * b + c
+
+
+def _extreme(a: Node, b: Node, larger: bool) -> Node:
+    # A failed comparison passes on the second operand's NaN, so the steadier one goes first.
+    if b.op == "const" or (a.varies and not b.varies):
+        a, b = b, a
+    return p.where(p.isnan(a), a, p.where(a > b if larger else a < b, a, b))
+
+
+@approximation
+def max_(precision: Precision, a: Node, b: Node) -> Node:
+    return _extreme(a, b, larger=True)
+
+
+@approximation
+def min_(precision: Precision, a: Node, b: Node) -> Node:
+    return _extreme(a, b, larger=False)
+
+
+@approximation
+def absorbed(precision: Precision, a: Node, partner: Node) -> Node:
+    """`a` as a factor of `times`: zero if it is not finite and its partner is zero."""
+    if a.varies and not partner.varies:  # A parameter is cheaper to check than an array.
+        size = p.usually(abs(partner), precision.tiny, precision.max)
+    else:
+        a, size = apply("usually_finite", a), abs(partner)
+    return p.where(p.equal(size, 0) & ~(abs(a) <= precision.max), 0, a)
+
+
+@approximation
+def times(precision: Precision, a: Node, b: Node) -> Node:
+    return apply("absorbed", a, b) * apply("absorbed", b, a)
+
+
+@approximation
+def over(precision: Precision, a: Node, b: Node) -> Node:
+    quotient = apply("usually_finite", a / b)
+    return p.where(p.isnan(quotient) & ~p.isnan(a) & ~p.isnan(b), 0, quotient)
+
+
+@approximation
+def product_error(precision: Precision, a: Node, b: Node) -> Node:
+    """Dekker's product, for back ends that cannot promise a fused multiply-add."""
+
+    def halves(x: Node) -> tuple[Node, Node]:
+        # Veltkamp's split, scaled so that every product is exact: it then means the same
+        # whether or not a compiler fuses it.
+        spread = x + x * 2.0 ** (precision.fraction_bits // 2 + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return ((a_high * b_high - a * b) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+@approximation
+def hypot(precision: Precision, a: Node, b: Node) -> Node:
+    larger = p.maximum(abs(a), abs(b))
+    far = 2.0 ** (precision.bias // 2 - 2)
+    shrink = 2.0 ** -(precision.bias * 3 // 4)
+    scale = p.where(larger > far, shrink, p.where(larger < 1 / far, 1 / shrink, 1))
+    unscale = p.where(larger > far, 1 / shrink, p.where(larger < 1 / far, shrink, 1))
+    a, b = a * scale, b * scale
+    return p.sqrt(p.fma(a, a, b * b)) * unscale
+
+
+@approximation
+def cbrt(precision: Precision, x: Node) -> Node:
+    size = abs(x)
+    rough = p.power(size, 1 / 3)  # Off by the rounding of 1/3, which one Newton step removes.
+    root = p.fma(size / (rough * rough) - rough, 1 / 3, rough)
+    return p.where((size > 0) & (size < math.inf), p.copysign(root, x), x)

@@ -1,0 +1,95 @@
+"""exp and its near relatives: e^x = 2^k * e^r, with k whole and |r| <= ln(2) / 2."""
+
+import math
+from typing import NamedTuple
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations import bits
+from nonlin.graph.approximations.coefficients import EXP
+from nonlin.graph.approximations.table import approximation
+from nonlin.graph.nodes import Node
+from nonlin.graph.precision import Precision
+
+LN2 = math.log(2)
+LN2_LOW = 2.3190468138462996e-17  # ln(2) - LN2
+
+
+class Reduction(NamedTuple):
+    """rate * x = k * ln(2) + rate * r. `shifted` is k plus the shifter, so its low bits are k's."""
+
+    shifted: Node
+    k: Node
+    r: Node
+
+
+def reduce(precision: Precision, x: Node, shifter: float, rate: float | None = None) -> Reduction:
+    """With a rate, subtract in one step: the error is below that of moving x by half an ULP."""
+    shifted = p.fma(x, (rate or 1) / LN2, shifter)
+    k = shifted - shifter
+    if rate is not None:
+        return Reduction(shifted, k, p.fma(k, -LN2 / rate, x))
+    high, low = precision.split(LN2, LN2_LOW)
+    return Reduction(shifted, k, p.fma(k, -low, p.fma(k, -high, x)))
+
+
+def series(coefficients: tuple[float, ...], rate: float | None) -> list[float]:
+    """The coefficients of e^(rate * r), given those of (e^r - 1 - r) / r^2."""
+    return [c * (rate or 1) ** power for power, c in enumerate((1.0, 1.0, *coefficients))]
+
+
+def saturated(precision: Precision, x: Node, rate: float | None) -> Node:
+    """x, clipped to just past where e^(rate * x) overflows or vanishes."""
+    usual = precision.exp_limit / abs(rate or 1)
+    vanishes = -(precision.bias + precision.fraction_bits + 1) * LN2 / (rate or 1)
+    overflows = (precision.bias + 2) * LN2 / (rate or 1)
+    return p.clip(p.usually(x, -usual, usual), *sorted((vanishes, overflows)))
+
+
+@approximation
+def exp(precision: Precision, x: Node, rate: float | None = None) -> Node:
+    x = saturated(precision, x, rate)
+    shifted, k, r = reduce(precision, x, precision.shifter, rate)
+    mantissa = p.polynomial(r, series(EXP[precision.bits], rate))
+    normal = bits.add(mantissa, bits.shift_left(shifted, precision.fraction_bits))
+    # Two factors reach the subnormals and infinity, which one cannot.
+    first = p.copysign(precision.bias // 2, k)
+    extreme = mantissa * bits.power_of_two(precision, first) * bits.power_of_two(precision, k - first)
+    return p.where(abs(x) <= precision.exp_limit / abs(rate or 1), normal, extreme)
+
+
+@approximation
+def scaled_exp(precision: Precision, x: Node, rate: float) -> Node:
+    """e^(rate * x), to within what moving x by an ULP explains."""
+    return exp(precision, x, rate)
+
+
+@approximation
+def exp2(precision: Precision, x: Node) -> Node:
+    return exp(precision, x, LN2)
+
+
+@approximation
+def exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
+    """2^boost * e^x for x <= 0, or zero where that is no normal float. As quick at -inf as at -1."""
+    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias + boost)
+    mantissa = p.polynomial(r, series(EXP[precision.bits], None))
+    scale = bits.shift_left(shifted, precision.fraction_bits)
+    return p.where(x < -precision.exp_limit - boost * LN2, 0, mantissa * scale)
+
+
+def expm1_parts(precision: Precision, x: Node, rate: float | None = None) -> tuple[Node, Node]:
+    """2^k and (e^(rate * r) - 1) / rate, for an x that keeps 2^k normal."""
+    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias, rate)
+    curve = p.polynomial(r, [c / (rate or 1) for c in series(EXP[precision.bits], rate)[2:]])
+    return bits.shift_left(shifted, precision.fraction_bits), p.fma(r * r, curve, r)
+
+
+@approximation
+def expm1(precision: Precision, x: Node) -> Node:
+    limit = precision.exp_limit
+    x = p.usually(x, -limit, limit)
+    scale, excess = expm1_parts(precision, p.clip(x, -limit, limit))
+    result = p.fma(scale, excess, scale - 1)
+    # Past the limit, x - limit is exact and small, so its exp needs no care for range.
+    top_scale, top_excess = expm1_parts(precision, p.clip(x - limit, 0, 4))
+    return p.where(x > limit, p.fma(top_scale, top_excess, top_scale) * math.exp(limit), result)

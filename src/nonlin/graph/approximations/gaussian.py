@@ -1,0 +1,87 @@
+"""The normal distribution and the error function. A tail is a bell curve times a slowly varying ratio."""
+
+import math
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations import coefficients as fitted
+from nonlin.graph.approximations.table import approximation
+from nonlin.graph.nodes import Node, apply
+from nonlin.graph.precision import Precision
+
+
+def _reach(precision: Precision, rate: float) -> float:
+    """Where exp(rate * x^2) has become zero."""
+    return math.sqrt((precision.bias + precision.fraction_bits + 2) * math.log(2) / -rate)
+
+
+def _times_bell(precision: Precision, factor: Node | float, x: Node, rate: float) -> Node:
+    """factor * exp(rate * x^2), making up for the rounding of the square."""
+    size = p.minimum(abs(x), _reach(precision, rate))
+    scaled = rate * size
+    e = p.exp(scaled * size)
+    return p.fma(factor, e, p.product_error(scaled, size) * factor * e)
+
+
+@approximation
+def bell(precision: Precision, x: Node) -> Node:
+    return _times_bell(precision, 1.0, x, -0.5)
+
+
+@approximation
+def gaussian(precision: Precision, x: Node) -> Node:
+    return _times_bell(precision, 1.0, x, -1.0)
+
+
+def _tail(precision: Precision, x: Node, rate: float, coefficients: tuple[float, ...]) -> Node:
+    """(1 + P(t)) / (1 + 2|x|) * exp(rate * x^2), where t maps all of |x| into [-1, 1]."""
+    size = p.minimum(abs(x), _reach(precision, rate))
+    excess = p.polynomial((size - fitted.TAIL_CENTRE) / (size + fitted.TAIL_CENTRE), coefficients)
+    inverse = 1 / p.fma(size, 2, 1)
+    ratio = p.fma(excess, inverse, inverse)
+    residual = (p.fma(ratio, -2 * size, 1) - ratio) + excess
+    return _times_bell(precision, p.fma(residual, inverse, ratio), x, rate)
+
+
+@approximation
+def erfc(precision: Precision, x: Node) -> Node:
+    tail = _tail(precision, x, -1.0, fitted.ERFC[precision.bits])
+    return p.where(x < 0, 2 - tail, tail)
+
+
+@approximation
+def normal_cdf(precision: Precision, x: Node) -> Node:
+    tail = 0.5 * _tail(precision, x, -0.5, fitted.NORMAL_TAIL[precision.bits])
+    return p.where(x < 0, tail, 1 - tail)
+
+
+@approximation
+def erf(precision: Precision, x: Node) -> Node:
+    size = abs(x)
+    near = p.fma(x, p.polynomial(x * x, fitted.ERF[precision.bits]), x)
+    # From 1 on, the tail is small beside 1, so the quicker form is accurate enough.
+    far = p.fma(-2, _rough_tail(precision, p.minimum(size, 6) * math.sqrt(2)), 1)
+    return p.where(size < 1, near, p.copysign(far, x))
+
+
+def _usual(precision: Precision, x: Node) -> Node:
+    bound = math.floor(math.sqrt(2 * precision.exp_limit))
+    return p.usually(x, -bound, bound)
+
+
+@approximation
+def rough_bell(precision: Precision, x: Node) -> Node:
+    x = _usual(precision, x)
+    return apply("scaled_exp", x * x, value=-0.5)
+
+
+def _rough_tail(precision: Precision, x: Node) -> Node:
+    size = p.minimum(abs(_usual(precision, x)), _reach(precision, -0.5))
+    numerator = p.polynomial(size, fitted.MILLS_NUMERATOR[precision.bits])
+    return numerator / p.polynomial(size, fitted.MILLS_DENOMINATOR[precision.bits]) * p.rough_bell(x)
+
+
+@approximation
+def rough_normal_cdf(precision: Precision, x: Node) -> Node:
+    """The normal CDF, to within a few times what moving x by an ULP explains."""
+    tail = _rough_tail(precision, x)
+    return p.where(x < 0, tail, 1 - tail)

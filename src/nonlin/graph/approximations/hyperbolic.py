@@ -1,0 +1,81 @@
+"""Hyperbolic functions and their inverses."""
+
+import math
+
+from nonlin.graph import primitives as p
+from nonlin.graph.approximations.coefficients import COSH, TANH_REMAINDER
+from nonlin.graph.approximations.exponential import LN2, expm1_parts
+from nonlin.graph.approximations.table import approximation
+from nonlin.graph.nodes import Node
+from nonlin.graph.precision import Precision
+
+
+@approximation
+def tanh(precision: Precision, x: Node) -> Node:
+    """h / (h + 1) with h = (e^2x - 1) / 2, which damps the error of h for positive x."""
+    scale, excess = expm1_parts(precision, p.minimum(abs(x), 20), rate=2.0)
+    h = p.fma(scale, excess, p.fma(scale, 0.5, -0.5))
+    return p.copysign(h / (h + 1), x)
+
+
+@approximation
+def tanh_remainder(precision: Precision, x: Node) -> Node:
+    """x - tanh(x), which cancels near zero. There it is x^3 / (3 + 6/5 x^2 - ...)."""
+    square = x * x
+    near = x * (square / p.polynomial(square, (3.0, *TANH_REMAINDER[precision.bits])))
+    return p.where(abs(x) < 1.5, near, x - p.tanh(x))
+
+
+def _half_exp(precision: Precision, size: Node, ordinary: Node) -> Node:
+    """`ordinary`, or e^size / 2 where e^size alone might overflow."""
+    root = p.exp(0.5 * size)
+    return p.where(size > precision.exp_limit, 0.5 * root * root, ordinary)
+
+
+@approximation
+def sinh(precision: Precision, x: Node) -> Node:
+    size = p.usually(abs(x), -precision.exp_limit, precision.exp_limit)
+    excess = p.expm1(size)
+    return p.copysign(_half_exp(precision, size, 0.5 * (excess + excess / (excess + 1))), x)
+
+
+@approximation
+def cosh(precision: Precision, x: Node) -> Node:
+    size = p.usually(abs(x), -precision.exp_limit, precision.exp_limit)
+    e = p.exp(size)
+    return _half_exp(precision, size, p.fma(e, 0.5, 0.5 / e))
+
+
+@approximation
+def log_cosh(precision: Precision, x: Node) -> Node:
+    """log1p(cosh(x) - 1) near zero, and |x| - ln(2) + log1p(e^-2|x|) elsewhere."""
+    size, square = abs(x), x * x
+    near = size < 1.25
+    cosh_excess = square * p.polynomial(square, (0.5, *COSH[precision.bits]))
+    far_excess = p.exp(-2 * p.minimum(size, 20))
+    return p.log1p_unit(p.where(near, cosh_excess, far_excess)) + p.where(near, 0, size - LN2)
+
+
+def _inverse(size: Node, excess: Node, precision: Precision) -> Node:
+    """log1p(excess), or log(2 * size) where the excess would overflow and the two agree."""
+    far = size > 1 / precision.eps
+    return p.log1p(p.where(far, size - 1, excess)) + p.where(far, LN2, 0)
+
+
+@approximation
+def arcsinh(precision: Precision, x: Node) -> Node:
+    size = abs(x)
+    excess = p.fma(size, size / (1 + p.sqrt(p.fma(x, x, 1))), size)
+    return p.copysign(_inverse(size, excess, precision), x)
+
+
+@approximation
+def arccosh(precision: Precision, x: Node) -> Node:
+    above = x - 1
+    return p.where(x < 1, math.nan, _inverse(x, above + p.sqrt(p.fma(above, above, 2 * above)), precision))
+
+
+@approximation
+def arctanh(precision: Precision, x: Node) -> Node:
+    size = abs(x)
+    return p.copysign(0.5 * p.log1p(2 * size / (1 - size)), x)

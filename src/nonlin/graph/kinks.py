@@ -1,0 +1,41 @@
+"""Slopes at kinks: the slope on each side, and a chosen mix of the two."""
+
+from nonlin.graph import primitives as p
+from nonlin.graph.derivatives import derivative, selection
+from nonlin.graph.nodes import Node, rewrite
+
+
+def subderivative(root: Node, x: Node, weight: Node) -> Node:
+    """The derivative, but (1 - weight) * left slope + weight * right slope at a kink."""
+    left, right = _approached(root, x, -1.0), _approached(root, x, 1.0)
+    left_slope, right_slope = derivative(left, x), derivative(right, x)
+    # The two pieces at a kink may round differently, so only a larger gap counts as a jump.
+    continuous = abs(left - right) <= 4 * p.limit("eps") * p.maximum(abs(left), abs(right))
+    kink = continuous & ((left_slope < right_slope) | (left_slope > right_slope))
+    mixed = p.times(1 - weight, left_slope) + p.times(weight, right_slope)
+    return p.where(kink, mixed, derivative(root, x))
+
+
+def _approached(root: Node, x: Node, side: float) -> Node:
+    """The graph with each tie settled as it is just to one side of x."""
+
+    def settle(comparison: Node) -> Node:
+        a, b = comparison.args
+        drift = side * derivative(a - b, x)
+        leaves_tie = p.equal(a, b) & (abs(drift) > 0)
+        if comparison.op == "eq":
+            return comparison & ~leaves_tie
+        return (leaves_tie & (drift < 0)) | (~leaves_tie & comparison)
+
+    def rule(node: Node) -> Node:
+        if node.op in ("lt", "le", "eq"):
+            return settle(node)
+        if node.op in ("max", "min"):
+            condition, chosen, otherwise = selection(node).args
+            return p.where(settle(condition), chosen, otherwise)
+        if node.op == "abs":
+            (a,) = node.args
+            return p.where(settle(a < 0), -a, p.where(settle(a > 0), a, 0))
+        return node
+
+    return rewrite([root], rule)[0]

@@ -1,0 +1,96 @@
+"""Constructors for the operations that have no Python operator, and what each one means."""
+
+from collections.abc import Callable, Sequence
+
+from nonlin.graph.nodes import Node, Operand, apply
+
+
+def _unary(op: str) -> Callable[[Operand], Node]:
+    return lambda x: apply(op, x)
+
+
+def _binary(op: str) -> Callable[[Operand, Operand], Node]:
+    return lambda a, b: apply(op, a, b)
+
+
+sqrt = _unary("sqrt")
+rint = _unary("rint")
+isnan = _unary("isnan")
+exp = _unary("exp")
+expm1 = _unary("expm1")
+log = _unary("log")
+log1p = _unary("log1p")
+tanh = _unary("tanh")
+sinh = _unary("sinh")
+cosh = _unary("cosh")
+sin = _unary("sin")
+cos = _unary("cos")
+arctan = _unary("arctan")
+erfc = _unary("erfc")
+softplus = _unary("softplus")
+sigmoid = _unary("sigmoid")
+sigmoid_slope = _unary("sigmoid_slope")  # sigmoid(x) * sigmoid(-x)
+bell = _unary("bell")  # exp(-x^2 / 2)
+rough_bell = _unary("rough_bell")  # the same, as accurate as the rounding of x^2 allows
+log1p_unit = _unary("log1p_unit")  # log1p, for 0 <= x <= 1
+held = _unary("held")  # x, with no derivative
+row_sum = _unary("row_sum")
+row_max = _unary("row_max")  # may skip NaN
+
+equal = _binary("eq")
+minimum = _binary("min")
+maximum = _binary("max")
+copysign = _binary("copysign")
+power = _binary("pow")
+hypot = _binary("hypot")
+times = _binary("times")  # a * b, but 0 if either is 0, even beside an infinity or NaN
+over = _binary("over")  # a / b, but 0 for 0 / 0 and inf / inf
+product_error = _binary("product_error")  # what rounding a * b loses
+derived_as = _binary("derived_as")  # the value of a, with the derivatives of b
+
+
+def where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
+    return apply("where", condition, chosen, otherwise)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Node:
+    """a * b + c, rounded once where the back end can."""
+    return apply("fma", a, b, c)
+
+
+def clip(x: Operand, low: Operand, high: Operand) -> Node:
+    return minimum(maximum(x, low), high)
+
+
+def sign(x: Node) -> Node:
+    return where(x > 0, 1, where(x < 0, -1, held(x)))
+
+
+def with_slope(value: Node, argument: Node, slope: Node) -> Node:
+    """`value`, whose derivative with respect to `argument` is declared to be `slope`."""
+    return apply("with_slope", value, argument, slope)
+
+
+def usually(x: Node, low: float, high: float) -> Node:
+    """`x`, with the hint that it is nearly always in this range, which is symmetric or positive."""
+    return apply("usually", x, value=(low, high))
+
+
+def limit(name: str) -> Node:
+    """A constant that depends on the precision: an attribute of `Precision`."""
+    return apply("limit", value=name)
+
+
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    """Horner's rule, constant term first."""
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def sum_error(a: Node, b: Node) -> Node:
+    """What rounding a + b loses (Knuth's two-sum)."""
+    total = a + b
+    b_part = total - a
+    return (a - (total - b_part)) + (b - b_part)

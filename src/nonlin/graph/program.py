@@ -1,0 +1,55 @@
+"""A graph with a calling convention: what back ends run and adapters call."""
+
+import functools
+from dataclasses import dataclass, field
+
+from nonlin.graph.nodes import REDUCTIONS, Node, apply, walk
+
+# Operations along a row that only array libraries have.
+ROW_SCANS = frozenset({"row_sorted", "row_cumsum"})
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Operands are the `inputs`, whose common float type the results have, then the `params`."""
+
+    inputs: tuple[Node, ...]
+    params: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    subject: Node  # The input that the function is applied to.
+    rowwise: bool = False
+    row_inputs: frozenset[Node] = frozenset()  # Inputs with one value for each row.
+    # The outputs that are gradients, by position, each with the operand to whose shape it is summed.
+    summed_to: dict[int, Node] = field(default_factory=dict)
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.inputs + self.params
+
+    @functools.cached_property
+    def results(self) -> tuple[Node, ...]:
+        """The outputs, made NaN wherever the subject is, even if the formula would swallow it."""
+        if self.rowwise:
+            return self.outputs
+        return tuple(apply("nan_guard", output, self.subject) for output in self.outputs)
+
+    @functools.cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset(node.op for node in walk(self.outputs))
+
+    @functools.cached_property
+    def reduced(self) -> tuple[bool, ...]:
+        """For each output, whether it has one value for each row."""
+        along_row = varying_along_row(walk(self.outputs), set(self.operands))
+        return tuple(
+            self.rowwise and output.op != "const" and output not in along_row for output in self.outputs
+        )
+
+
+def varying_along_row(nodes: list[Node], leaves: set[Node]) -> set[Node]:
+    """Those of `nodes`, given arguments first, that `leaves` reach other than through a reduction."""
+    varying = set(leaves)
+    for node in nodes:
+        if node.op not in REDUCTIONS and not varying.isdisjoint(node.args):
+            varying.add(node)
+    return varying

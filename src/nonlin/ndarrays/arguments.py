@@ -1,0 +1,114 @@
+"""Checks a call's arguments and makes them arrays. Nothing is written until all of it has passed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from nonlin.backends.cpu.signature import precision_of
+from nonlin.graph.nodes import Node
+from nonlin.graph.program import Program
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Call(NamedTuple):
+    program: Program
+    operands: list[Array]
+    dtype: DType
+    shape: Shape
+    axis: int | None
+    result_shapes: list[Shape]
+
+
+def name_of(dtype: DType) -> str:
+    return dtype.type.__name__  # type: ignore[no-any-return]  # dtype.name takes microseconds.
+
+
+def compute_type(dtype: DType) -> DType:
+    return np.dtype(precision_of(name_of(dtype)).name)
+
+
+def _real_array(leaf: Node, value: Any) -> Array:
+    try:
+        array = np.asarray(float(value) if type(value) is int else value)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{leaf.value} is not an array of floats: {error}") from error
+    if leaf.op == "mask":
+        if array.dtype.kind != "b":
+            raise TypeError(f"{leaf.value} must be a boolean mask, not of dtype {array.dtype}")
+    elif array.dtype.kind not in "biu" and name_of(array.dtype) not in FLOATS:
+        found = repr(value) if array.ndim == 0 and array.dtype.kind in "OUS" else f"dtype {array.dtype}"
+        raise TypeError(f"{leaf.value} must be real ({', '.join(FLOATS)}, integer or boolean), not {found}")
+    return array
+
+
+def _promoted(inputs: Sequence[Any], arrays: Sequence[Array]) -> DType:
+    """The common float type. As in NumPy, a Python number takes that of the array beside it."""
+    strong = [a for value, a in zip(inputs, arrays, strict=False) if type(value) not in (float, int, bool)]
+    types = {a.dtype.type if a.dtype.kind not in "biu" else np.float64 for a in strong}
+    if len(types) == 1:
+        return np.dtype(types.pop())
+    return FLOAT64 if np.float64 in types or not types else FLOAT32
+
+
+def prepare(program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None) -> Call:
+    arrays = {
+        leaf: _real_array(leaf, value)
+        for leaf, value in zip(program.operands, [*inputs, *params], strict=True)
+    }
+    dtype = _promoted(inputs, list(arrays.values()))
+    x = arrays[program.subject]
+    if axis is not None:
+        axis = normalize_axis_index(axis, x.ndim)
+        rows = x.shape[:axis] + x.shape[axis + 1 :]
+        for leaf in program.row_inputs:
+            _require_fit(leaf, arrays[leaf], rows, "the result's")
+            arrays[leaf] = np.expand_dims(np.broadcast_to(arrays[leaf], rows), axis)
+        for leaf in program.inputs:
+            _require_fit(leaf, arrays[leaf], x.shape, "x's")
+    shape = _common_shape({leaf: arrays[leaf] for leaf in program.inputs})
+    for leaf in program.params:
+        _require_fit(leaf, arrays[leaf], x.shape, f"{program.subject.value}'s")
+    result_shapes = [
+        arrays[program.summed_to[i]].shape if i in program.summed_to else rows if reduced else shape
+        for i, reduced in enumerate(program.reduced)
+    ]
+    return Call(program, list(arrays.values()), dtype, shape, axis, result_shapes)
+
+
+def _common_shape(inputs: dict[Node, Array]) -> Shape:
+    shapes = {array.shape for array in inputs.values()}
+    try:
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(f"{leaf.value} {array.shape}" for leaf, array in inputs.items())
+        raise ValueError(f"the shapes of {listed} do not broadcast together") from None
+
+
+def _require_fit(leaf: Node, array: Array, shape: Shape, whose: str) -> None:
+    pairs = zip(reversed(array.shape), reversed(shape), strict=False)
+    if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
+        raise ValueError(
+            f"{leaf.value} has shape {array.shape}, which does not broadcast to {whose} shape {shape}"
+        )
+
+
+def checked_out(out: Any, shape: Shape, dtype: DType) -> Array:
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__} (pass parameters by keyword)")
+    if out.dtype.type is not dtype.type:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    return np.asarray(out)

@@ -1,0 +1,296 @@
+"""The common call without Python's overhead: a built-in function, generated for each kind of call.
+
+    shortcut(inputs, params, out)
+
+It takes contiguous ndarrays of one shape and dtype, and parameters that are Python floats. For
+anything else it returns None, having written nothing, and the general path takes over.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+
+from nonlin.backends import selection
+from nonlin.backends.cpu import jit, kernels, threads
+from nonlin.backends.cpu.driver import job_words
+from nonlin.backends.cpu.ir import WORD, Integer, Value
+from nonlin.backends.cpu.planning import SHORT_ROW
+from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function
+from nonlin.backends.cpu.signature import (
+    ITEM_BYTES,
+    SCRATCH_BYTES,
+    Layout,
+    Operand,
+    Signature,
+    Stash,
+    Sweep,
+    precision_of,
+)
+from nonlin.backends.cpu.targets import Target
+from nonlin.graph.program import ROW_SCANS, Program
+from nonlin.ndarrays.arguments import FLOAT64, FLOATS, DType, name_of
+
+Shortcut = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
+
+# NumPy's C interface, which its ABI keeps fixed: PyArrayObject_fields, flags and one function.
+_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
+_C_ORDER, _FORTRAN_ORDER, _WRITEABLE = 0x1, 0x2, 0x400
+_NEW_LIKE_ARRAY, _KEEP_ORDER = 277, 2
+_FASTCALL = 0x80
+
+_WORTH_RELEASING_GIL = 4096  # elements
+_WORTH_COPYING = 2048
+
+
+def _c_function(name: str, returns: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *arguments)((name, ctypes.pythonapi))
+
+
+def _numpy_function(index: int) -> int:
+    table = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return ctypes.c_size_t.from_address(table(_ARRAY_API, None) + index * WORD).value
+
+
+class _Kind(NamedTuple):
+    inputs: int
+    params: int
+    outputs: int
+    dtype: str
+    rowwise: bool
+
+
+class _Array:
+    """Reads an ndarray from generated code."""
+
+    def __init__(self, pointer: Value) -> None:
+        self.pointer = pointer
+
+    def field(self, index: int, type: str = "ptr") -> Value:
+        value = (self.pointer + object.__basicsize__).word(index).load(type)
+        return value.cast("sext", "i64") if type == "i32" else value
+
+    def length(self, axis: Integer) -> Value:
+        return self.field(_SHAPE).word(axis).load()
+
+
+class _Builder:
+    """Generates the built-in function. Its `self` is a tuple of the kernel's address and grain."""
+
+    def __init__(self, kind: _Kind) -> None:
+        self.kind = kind
+        self.code = jit.new_function("shortcut", "ptr", "ptr", "ptr", "i64")
+        self.declined = self.code.label()
+        self.item = ITEM_BYTES[kind.dtype]
+
+    def python(self, returns: str, name: str, *arguments: Integer) -> Value:
+        return self.code.call(returns, python_function(self.code, name), *arguments)
+
+    def items(self, values: Value, count: int) -> list[Value]:
+        return [self.python("ptr", "PyTuple_GetItem", values, i) for i in range(count)]
+
+    def require(self, condition: Value) -> None:
+        self.code.jump_if(~condition, self.declined)
+
+    def require_type(self, value: Value, kind: type) -> None:
+        self.require((value + (object.__basicsize__ - WORD)).load().equals(id(kind)))
+
+    def emit(self) -> None:
+        code, kind = self.code, self.kind
+        own, arguments, _ = code.arguments
+        out = arguments.word(2).load("ptr")
+        inputs = [_Array(value) for value in self.items(arguments.load("ptr"), kind.inputs)]
+        numbers = [self.number(value) for value in self.items(arguments.word(1).load("ptr"), kind.params)]
+        x = inputs[-1]
+        size = self.size_of(x)
+        for other in inputs[:-1]:
+            self.require_like(other, x)
+        given = ~out.equals(code.address(id(None)))
+        with code.when(given):
+            self.require_writable(_Array(out), inputs, size)
+
+        kernel, grain = (self.python("i64", "PyLong_AsLongLong", value) for value in self.items(own, 2))
+        columns = size
+        if kind.rowwise:
+            columns = x.length(x.field(_NDIM, "i32") - 1)
+            self.require((columns >= SHORT_ROW) | (size <= columns * columns))
+            self.require(columns <= SCRATCH_BYTES * 8 // precision_of(kind.dtype).bits)
+        large = size >= grain * (2 * TILES_PER_THREAD)
+        share = code.address(ctypes.addressof(threads.ready_caller)).load("ptr")
+        self.require(~(large & share.equals(code.address(0))))
+
+        result = code.variable(out)
+        with code.when(given):
+            self.python("void", "Py_IncRef", out)
+        with code.when(~given):
+            result.set(self.allocate(x))
+        outputs = (
+            [_Array(result.get())]
+            if kind.outputs == 1
+            else map(_Array, self.items(result.get(), kind.outputs))
+        )
+        pointers = [a.field(_DATA) for a in inputs] + numbers + [a.field(_DATA) for a in outputs]
+        self.run(kernel, grain, pointers, size, columns, large, share)
+        code.give(result.get())
+
+        code.place(self.declined)
+        self.python("void", "Py_IncRef", code.address(id(None)))
+        code.give(code.address(id(None)))
+
+    def number(self, value: Value) -> Value:
+        """The address of a parameter, rounded to the compute type."""
+        self.require_type(value, float)
+        scalar = "double" if self.kind.dtype == "float64" else "float"
+        slot = self.code.allocate(scalar)
+        slot.store(self.python("double", "PyFloat_AsDouble", value).cast("fptrunc", scalar))
+        return slot
+
+    def size_of(self, x: _Array) -> Value:
+        self.require_type(x.pointer, np.ndarray)
+        orders = _C_ORDER if self.kind.rowwise else _C_ORDER | _FORTRAN_ORDER
+        self.require((x.field(_FLAGS, "i32") & orders) > 0)
+        size = self.code.variable(1)
+        with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
+            size.set(size.get() * x.length(axis))
+        self.require((size.get() > 0) & (x.field(_NDIM, "i32") > 0))
+        return size.get()
+
+    def require_like(self, other: _Array, x: _Array) -> None:
+        self.require_type(other.pointer, np.ndarray)
+        self.require(other.field(_DTYPE).equals(x.field(_DTYPE)))
+        self.require(other.field(_NDIM, "i32").equals(x.field(_NDIM, "i32")))
+        self.require((other.field(_FLAGS, "i32") & x.field(_FLAGS, "i32") & (_C_ORDER | _FORTRAN_ORDER)) > 0)
+        with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
+            self.require(other.length(axis).equals(x.length(axis)))
+
+    def require_writable(self, out: _Array, inputs: list[_Array], size: Value) -> None:
+        self.require(self.code.literal("i1", int(self.kind.outputs == 1)))
+        self.require_like(out, inputs[-1])
+        self.require((out.field(_FLAGS, "i32") & _WRITEABLE) > 0)
+        for array in inputs:
+            gap = out.field(_DATA, "i64") - array.field(_DATA, "i64")
+            self.require(gap.equals(0) | (self.code.larger(gap, gap * -1) >= size * self.item))
+
+    def allocate(self, x: _Array) -> Value:
+        """A new array like x, or a tuple of them. Returns from the function if memory runs out."""
+        code, null = self.code, self.code.address(0)
+        several = self.python("ptr", "PyTuple_New", self.kind.outputs) if self.kind.outputs > 1 else None
+        if several is not None:
+            with code.when(several.equals(null)):
+                code.give(null)
+        for index in range(self.kind.outputs):
+            new_like, order = code.address(_numpy_function(_NEW_LIKE_ARRAY)), code.literal("i32", _KEEP_ORDER)
+            array = code.call("ptr", new_like, x.pointer, order, null, code.literal("i32", 0))
+            with code.when(array.equals(null)):
+                self.python("void", "Py_DecRef", several or null)
+                code.give(null)
+            if several is not None:
+                self.python("i32", "PyTuple_SetItem", several, index, array)
+        return several or array
+
+    def run(
+        self,
+        kernel: Value,
+        grain: Value,
+        pointers: list[Value],
+        size: Value,
+        columns: Value,
+        large: Value,
+        share: Value,
+    ) -> None:
+        code, kind = self.code, self.kind
+        steps = [self.item] * kind.inputs + [0] * kind.params + [self.item] * kind.outputs
+        rows = size // columns
+        axes: list[tuple[Integer, Sequence[Integer], Integer]] = [
+            (rows, [columns * step for step in steps], code.larger(grain // columns, 1)),
+            (columns, steps, columns if kind.rowwise else grain),
+        ]
+        words = job_words(kernel, pointers, axes)
+        job = code.allocate(f"[{len(words)} x i64]")
+        for index, word in enumerate(words):
+            job.word(index).store(word)
+
+        releasing, thread = size >= _WORTH_RELEASING_GIL, code.variable(code.address(0))
+        with code.when(releasing):
+            thread.set(self.python("ptr", "PyEval_SaveThread"))
+        with code.when(large):
+            code.call("void", share, code.address(ctypes.addressof(threads.state)), job)
+        with code.when(~large):
+            count = len(steps)
+            first, row_steps, column_steps = (
+                job.word(len(words) - n) for n in (3 * count + 4, 2 * count + 2, count)
+            )
+            code.call("void", kernel.cast("inttoptr", "ptr"), first, rows, columns, row_steps, column_steps)
+        with code.when(releasing):
+            self.python("void", "PyEval_RestoreThread", thread.get())
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@jit.once
+def _definition(kind: _Kind, target: Target) -> _MethodDefinition:
+    builder = _Builder(kind)
+    builder.emit()
+    definition = _MethodDefinition(b"shortcut", jit.compile_function(builder.code, target), _FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # Functions refer to it until the very end.
+    return definition
+
+
+def _decline(inputs: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> None:
+    return None
+
+
+def _build(program: Program, dtype: DType) -> Shortcut:
+    target, name = selection.cpu_target(), name_of(dtype)
+    shapes_differ = (
+        any(program.reduced) or program.row_inputs or set(program.summed_to.values()) & set(program.params)
+    )
+    if target is None or name not in FLOATS or not dtype.isnative or shapes_differ:
+        return _decline
+    if program.ops & (ROW_SCANS | {"mask"}):
+        return _decline
+    kind = _Kind(len(program.inputs), len(program.params), len(program.outputs), name, program.rowwise)
+    precision, array = precision_of(name), Operand(name, Layout.DENSE)
+    operands = (array,) * kind.inputs + (Operand(precision.name, Layout.UNIFORM),) * kind.params
+    signature = Signature(program.operands, program.results, operands + (array,) * kind.outputs, precision)
+    if program.rowwise:
+        signature = signature._replace(sweep=Sweep.ALONG_ROWS, stash=Stash.STACK, reduced=program.reduced)
+    new = _c_function(
+        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    shortcut: Shortcut = new(
+        ctypes.addressof(_definition(kind, target)), kernels.compiled(signature, target), None
+    )
+    return shortcut
+
+
+class _Shortcuts(dict[tuple[Program, DType], Shortcut]):
+    """By program, and the dtype of its last input, which the shortcut takes on trust."""
+
+    def __missing__(self, key: tuple[Program, DType]) -> Shortcut:
+        return self.setdefault(key, _build(*key))
+
+
+SHORTCUTS = _Shortcuts()
+
+
+def through_copy(program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None) -> Any:
+    """For a number, or a small array that is not contiguous, a copy is quicker than the general path."""
+    x = inputs[-1]
+    if len(inputs) > 1 or len(program.outputs) > 1 or axis not in (None, -1):
+        return None
+    if type(x) is np.ndarray and x.ndim and x.size <= _WORTH_COPYING:
+        return SHORTCUTS[program, x.dtype]((x.copy(order="K"),), tuple(params), None)
+    if isinstance(x, float) and axis is None:
+        result = SHORTCUTS[program, FLOAT64]((np.array([x]),), tuple(params), None)
+        return None if result is None else result[0]
+    return None

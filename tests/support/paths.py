@@ -1,0 +1,30 @@
+"""Switches the code path within one process."""
+
+import contextlib
+import os
+from unittest import mock
+
+from nonlin.backends import selection
+from nonlin.backends.cpu import targets
+from nonlin.ndarrays.shortcut import SHORTCUTS
+from tests.support import avx512_emulation
+
+_NATIVE = targets.runnable()
+_EMULATED = {"avx512": avx512_emulation.install(_NATIVE["avx2"])} if list(_NATIVE)[:1] == ["avx2"] else {}
+
+PATHS = (*_EMULATED, *_NATIVE, "portable")
+
+
+def _forget_path():
+    selection.cpu_target.cache_clear()
+    SHORTCUTS.clear()
+
+
+@contextlib.contextmanager
+def use_path(name):
+    with mock.patch.dict(os.environ, NONLIN_BACKEND=name), mock.patch.dict(_NATIVE, _EMULATED):
+        _forget_path()
+        try:
+            yield name
+        finally:
+            _forget_path()
