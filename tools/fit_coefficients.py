@@ -60,11 +60,11 @@ def log_fit(name, largest_s, tolerance):
     return Fit(name, meaning, function, lambda z: z / 2, lambda _: (0, largest_s**2), tolerance)
 
 
-def exp_fit(name, half_width, weight, tolerance):
+def exp_fit(name, low, high, weight, tolerance):
     def function(r):
         return (expm1(r) - r) / r**2
 
-    return Fit(name, "(e^r - 1 - r) / r^2", function, weight, lambda _: (-half_width, half_width), tolerance)
+    return Fit(name, "(e^r - 1 - r) / r^2", function, weight, lambda _: (low, high), tolerance)
 
 
 def even_fit(name, meaning, function, weight, largest, tolerance):
@@ -78,8 +78,9 @@ def mills(x):
 
 
 FITS = [
-    exp_fit("EXP", ln2 / 2 * 1.001, lambda r: r * r / abs(expm1(r)), 0.35),
-    exp_fit("EXP_SIXTEENTH", ln2 / 32 * 1.001, lambda r: r * r, 0.2),
+    exp_fit("EXP", -ln2 / 1.998, ln2 / 1.998, lambda r: r * r / abs(expm1(r)), 0.35),
+    exp_fit("EXP_SIXTEENTH", -ln2 / 31.97, ln2 / 31.97, lambda r: r * r, 0.2),
+    exp_fit("EXP_REMAINDER", mpf("-1.5"), 0, lambda r: r * r / (expm1(r) - r), 0.3),
     log_fit("LOG", mpf("0.1716"), 0.2),
     log_fit("LOG_UNIT", mpf(1) / 3, 0.3),
     even_fit(
@@ -133,9 +134,9 @@ FITS = [
         "MILLS",
         "Phi(-x) e^(x^2/2) as a quotient; the error may grow as x^2, like that of rounding x",
         mills,
-        lambda x: 1 / mills(x) / (1 + max(0, x * x - 1)),
+        lambda x: 1 / mills(x) / (1 + 1.5 * max(0, x * x - 1.2)),
         lambda bits: (0, reach(bits, 0.5)),
-        0.4,
+        0.85,
         rational=True,
     ),
 ]

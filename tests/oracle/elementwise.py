@@ -60,12 +60,12 @@ def _gelu(x):
 
 
 def _general_relu(x, negative_slope=0.0, max_value=None, threshold=0.0):
-    upper = clip(x, 0, mp.inf if max_value is None else max_value)
+    upper = x if max_value is None else clip(x, 0, max_value)
     return where(x > threshold, upper, negative_slope * (x - threshold))
 
 
 def _general_relu_kinks(negative_slope, max_value, threshold):
-    corners = [at for at in (0, max_value) if at is not None and at > threshold]
+    corners = [at for at in (0, max_value) if max_value is not None and at > threshold]
     return {threshold: negative_slope} | dict.fromkeys(corners, 0)
 
 

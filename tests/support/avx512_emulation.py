@@ -35,10 +35,11 @@ def _scale(name, element, lanes, bits, fraction, bias):
     """x * 2^floor(k), as two exact factors, of which only the second can round."""
     floats, integers = f"<{lanes} x {element}>", f"<{lanes} x i{bits}>"
     suffix = f"v{lanes}f{bits}"
-    return f"""define private {floats} @{name}({floats} %x, {floats} %k, {floats} %unused, i{lanes} %m, i32 %r) {{
+    low, high = (f"{floats} splat ({element} {sign * (2.0 * bias - 4)})" for sign in (-1, 1))
+    return f"""define private {floats} @{name}({floats} %x, {floats} %k, {floats}, i{lanes}, i32) {{
     %floor = call {floats} @llvm.floor.{suffix}({floats} %k)
-    %above = call {floats} @llvm.maxnum.{suffix}({floats} %floor, {floats} splat ({element} {-2.0 * bias + 4}))
-    %bounded = call {floats} @llvm.minnum.{suffix}({floats} %above, {floats} splat ({element} {2.0 * bias - 4}))
+    %above = call {floats} @llvm.maxnum.{suffix}({floats} %floor, {low})
+    %bounded = call {floats} @llvm.minnum.{suffix}({floats} %above, {high})
     %narrow = fptosi {floats} %bounded to <{lanes} x i32>
     %whole = {"sext" if bits == 64 else "bitcast"} <{lanes} x i32> %narrow to {integers}
     %first = ashr {integers} %whole, splat (i{bits} 1)

@@ -27,6 +27,11 @@ largest_float = lift(lambda: p.limit("max"))
 smallest_normal = lift(lambda: p.limit("tiny"))
 
 
+def usually_below(x: Any, bound: float) -> Any:
+    """x, with the hint that kernels should be quickest while |x| <= bound."""
+    return primitive("usually", (-bound, bound))(x)
+
+
 def _anywhere(condition: Any) -> bool:
     return condition if isinstance(condition, bool) else bool(np.any(condition))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import nonnegative, nonzero, ordered, times
+from nonlin.catalogue.pieces import nonnegative, nonzero, ordered, primitive, times
 from nonlin.catalogue.registry import elementwise
 
 
@@ -136,8 +136,9 @@ def xielu(x: Any, *, alpha_p: Any = 0.8, alpha_n: Any = 0.8, beta: Any = 0.5) ->
 
     Huang and Schlag, 2024. The slope at 0 is beta. By default it grows without bound on both sides.
     """
-    # With the linear terms collected, no infinities cancel.
-    below = times(beta - alpha_n, x) + alpha_n * np.expm1(x)
+    # Near zero, expm1(x) and x would cancel. Far from it, infinities would.
+    near = beta * x + alpha_n * primitive("exp_remainder")(x)
+    below = np.where(x > -1.5, near, times(beta - alpha_n, x) + alpha_n * np.expm1(x))
     return np.where(x > 0, times(x, times(alpha_p, x) + beta), below)
 
 

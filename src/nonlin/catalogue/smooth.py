@@ -16,6 +16,7 @@ from nonlin.catalogue.pieces import (
     primitive,
     product_error,
     times,
+    usually_below,
     with_slope,
 )
 from nonlin.catalogue.registry import elementwise
@@ -109,11 +110,15 @@ def snake(x: Any, *, alpha: Any = 1.0) -> Any:
 
     Ziyin, Hartwig and Ueda, 2020. Its derivative has no limit at infinity.
     """
-    angle = np.clip(times(alpha, x), -largest_float(), largest_float())
-    value = x + over(primitive("sin_squared")(angle), alpha)
-    # 1 + sin(2u) cancels near its zeros, and (sin(u) + cos(u))^2 does not. Far out, the rounding
-    # of the angle matters too.
-    lost = held(np.where(abs(angle) > 1000, product_error(alpha, x), 0))
+    half_range = largest_float() / 2
+    angle = np.clip(usually_below(times(alpha, x), 100), -half_range, half_range)
+    # Around the first dip x and the wave cancel. There they are summed as angles, which rounds less.
+    small, dip = abs(angle) < 0.5, (abs(angle) >= 0.5) & (abs(angle) < 4)
+    wave = np.where(small, primitive("sin_squared")(angle), (dip * angle + 0.5) + np.cos(2 * angle) * -0.5)
+    value = np.where(dip, 0, x) + over(wave, alpha)
+    # The slope 1 + sin(2u) cancels near its zeros, and (sin(u) + cos(u))^2 does not. Far out, what
+    # rounding the angle lost matters too.
+    lost = held(np.where(abs(angle) > 100, product_error(alpha, x), 0))
     lost = np.where(np.isfinite(lost), lost, 0)
     sine, cosine = np.sin(angle), np.cos(angle)
     slope = np.square((sine + cosine) * np.cos(lost) + (cosine - sine) * np.sin(lost))

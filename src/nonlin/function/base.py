@@ -18,6 +18,8 @@ from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.ndarrays.shortcut import SHORTCUTS
 
+_CHECKABLE = (float, ndarray, np.bool_)
+
 
 class Binding(NamedTuple):
     """Parameter values, sorted into the graph that they select and its run-time arguments."""
@@ -39,6 +41,7 @@ class Activation:
     """A function, with its derivatives, for any array library. Immutable, and safe to share."""
 
     kind: ClassVar[str]
+    __call__: Callable[..., Any]
     _options: ClassVar[Mapping[str, Any]] = {}  # Keywords beyond the formula's, with their defaults.
 
     def __init__(
@@ -121,15 +124,16 @@ class Activation:
 
     def _check_values(self, given: Mapping[str, Any]) -> None:
         """Values in another library's arrays go unchecked: they may be traced, or on a device."""
-        if "subgradient" in given and isinstance(weight := given["subgradient"], float | ndarray):
-            if not np.all((weight >= 0) & (weight <= 1)):
-                raise ValueError(f"subgradient must be from 0 to 1, not {weight}")
-        check = self._formula.check
-        if check is not None and all(
-            isinstance(value, float | ndarray | np.bool_) for value in given.values()
-        ):
-            if problem := check(**given):
-                raise ValueError(f"{self.name}: {problem}")
+        weight, check = given.get("subgradient"), self._formula.check
+        if isinstance(weight, float | ndarray) and not np.all((weight >= 0) & (weight <= 1)):
+            raise ValueError(f"subgradient must be from 0 to 1, not {weight}")
+        if check is None:
+            return
+        for value in given.values():
+            if not isinstance(value, _CHECKABLE):
+                return
+        if problem := check(**given):
+            raise ValueError(f"{self.name}: {problem}")
 
     def _resolve(self, params: dict[str, Any]) -> Binding:
         """`_bind`, quickly if the call only gives floats where the defaults are numbers."""

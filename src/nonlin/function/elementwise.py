@@ -108,7 +108,7 @@ class Elementwise(Activation, Generic[P]):
             mean_square = float(np.sum(y * y * np.exp(-0.5 * z * z))) * step / math.sqrt(2 * math.pi)
         if not 0 < mean_square < math.inf:
             raise ValueError(f"{self.name} has no gain: its mean square on normal input is {mean_square}")
-        return mean_square**-0.5
+        return 1 / math.sqrt(mean_square)
 
 
 class _WithSurrogate(Formula):

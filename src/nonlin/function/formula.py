@@ -45,10 +45,10 @@ class Formula:
     @functools.cached_property
     def _arguments(self) -> list[inspect.Parameter]:
         """Those after the input."""
-        first, *rest = [*inspect.signature(self.function).parameters.values()] or [None]
-        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+        arguments = list(inspect.signature(self.function).parameters.values())
+        if not arguments or arguments[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
             raise FormulaError(f"{self.name} must take the input as its first argument")
-        return [a for a in rest if a is not None]
+        return arguments[1:]
 
     @functools.cached_property
     def supplied(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ class AlongAxis(Activation):
     def _axis(self, axis: Any) -> int:
         if axis is Ellipsis:
             axis = self._settings["axis"]
-        return axis if type(axis) is int else self._checked("axis", axis)  # type: ignore[no-any-return]
+        return axis if type(axis) is int else self._checked("axis", axis)
 
 
 class Rowwise(AlongAxis):

@@ -99,5 +99,5 @@ class Variant(dict[tuple[Any, ...], Program]):
 
     def gated_backward(self, wrt: tuple[str, ...]) -> Program:
         leaves = self._leaves(wrt, (GATE, UP))
-        outputs = [GRAD * self.graph if leaf is UP else self._gradient(leaf, UP) * GRAD for leaf in leaves]
+        outputs = [GRAD * self.graph if leaf is UP else self._gradient(leaf, GRAD * UP) for leaf in leaves]
         return self._program((GRAD, GATE, UP), outputs, leaves)

@@ -24,11 +24,13 @@ def _tanh_softplus_curvature(x: Node, slope: Node) -> Node:
 
 # The slope of y = op(x), in a form that keeps its relative accuracy in the tails.
 _SLOPES: dict[str, Callable[[Node, Node], Operand]] = {
+    "usually": lambda x, y: 1,
     "neg": lambda x, y: -1,
     "abs": lambda x, y: p.sign(x),
     "exp": lambda x, y: y,
     "exp2": lambda x, y: y * math.log(2),
     "expm1": lambda x, y: p.exp(x),
+    "exp_remainder": lambda x, y: p.expm1(x),
     "exp_nonpositive": lambda x, y: y,
     "tanh": lambda x, y: 4 * p.sigmoid_slope(2 * x),
     "sinh": lambda x, y: p.cosh(x),

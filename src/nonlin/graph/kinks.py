@@ -10,7 +10,8 @@ def subderivative(root: Node, x: Node, weight: Node) -> Node:
     left, right = _approached(root, x, -1.0), _approached(root, x, 1.0)
     left_slope, right_slope = derivative(left, x), derivative(right, x)
     # The two pieces at a kink may round differently, so only a larger gap counts as a jump.
-    continuous = abs(left - right) <= 4 * p.limit("eps") * p.maximum(abs(left), abs(right))
+    scale = abs(left) + abs(right) + p.times(abs(x), abs(left_slope) + abs(right_slope))
+    continuous = abs(left - right) <= 2 * p.limit("eps") * scale
     kink = continuous & ((left_slope < right_slope) | (left_slope > right_slope))
     mixed = p.times(1 - weight, left_slope) + p.times(weight, right_slope)
     return p.where(kink, mixed, derivative(root, x))

@@ -41,9 +41,8 @@ class Program:
     def reduced(self) -> tuple[bool, ...]:
         """For each output, whether it has one value for each row."""
         along_row = varying_along_row(walk(self.outputs), set(self.operands))
-        return tuple(
-            self.rowwise and output.op != "const" and output not in along_row for output in self.outputs
-        )
+        gradient = len(self.inputs) > 1  # It has x's shape, even if it is the same all along a row.
+        return tuple(self.rowwise and not gradient and output not in along_row for output in self.outputs)
 
 
 def varying_along_row(nodes: list[Node], leaves: set[Node]) -> set[Node]:

@@ -99,7 +99,7 @@ def _exact_range(node: Node, args: Sequence[Range], nan: bool) -> Range:
             return Range(min(quotients), max(quotients), nan)
         case "softplus", (a,):
             return Range(0.0, max(a.high, 0.0) + 1, nan)
-        case (("sin" | "cos" | "sin_squared"), (a,)):
+        case (("sin" | "cos"), (a,)):
             return Range(-1.0, 1.0, not a.finite)
     return Range()
 

@@ -222,11 +222,10 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise FormulaError("the input is an array already: leave out np.asarray, np.array or np.vectorize")
 
-    def __getitem__(self, index: Any) -> NoReturn:
+    def __getitem__(self, *arguments: Any) -> NoReturn:
         raise FormulaError("a formula cannot index: write np.where(condition, a, b) for y[condition] = a")
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        self[index]
+    __setitem__ = __getitem__
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
 
 def name_of(dtype: DType) -> str:
-    return dtype.type.__name__  # type: ignore[no-any-return]  # dtype.name takes microseconds.
+    return dtype.type.__name__  # dtype.name takes microseconds.
 
 
 def compute_type(dtype: DType) -> DType:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,9 +55,10 @@ def _same_elements(a: Array, b: Array) -> bool:
 def _unaliased(operand: Array, outs: Sequence[Array]) -> Array:
     """The operand, or a copy if writing a result could change an element that is yet to be read."""
     for out in outs:
-        if np.may_share_memory(operand, out) and not _same_elements(operand, out):
-            if np.may_share_memory(operand, out, max_work=1000):
-                return operand.copy(order="K")
+        nearby = np.may_share_memory(operand, out) and not _same_elements(operand, out)
+        # The second test sees that two column slices of one array do not meet.
+        if nearby and np.may_share_memory(operand, out, max_work=1000):  # type: ignore[arg-type]
+            return operand.copy(order="K")
     return operand
 
 
@@ -129,7 +131,7 @@ def _run(
                 piece[...] = result
 
 
-def _blocks(shape: Shape, strides: Shape, row_axis: int | None) -> Iterator[tuple[object, ...]]:
+def _blocks(shape: Shape, strides: Shape, row_axis: int | None) -> Iterator[Any]:
     """Indices of pieces of about a block, each with whole rows."""
     room = max(_BLOCK // max(shape[row_axis], 1), 1) if row_axis is not None else _BLOCK
     steps = [max(size, 1) for size in shape]

@@ -100,7 +100,7 @@ def _by_chunks(
     hollow = [np.broadcast_to(np.zeros((), a.dtype), a.shape) if overrides(a) else a for a in arguments]
     call = prepare(program, hollow[:count], hollow[count:], axis)
     x = x.rechunk({call.axis: -1})
-    zeros = np.zeros_like(x, dtype=bool)
+    zeros: Any = np.zeros_like(x, dtype=bool)
 
     def chunked(leaf: Any, value: Any) -> Any:
         if type(value) in (float, int):

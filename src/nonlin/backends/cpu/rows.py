@@ -23,10 +23,10 @@ _BLOCK_BYTES = SCRATCH_BYTES // 4  # Leaves room in the cache for the inputs and
 
 
 class Place(NamedTuple):
-    """Some consecutive vectors. With a `count` there is one, and only so many of its lanes exist."""
+    """Some consecutive vectors. With `present` there is one, and only so many of its lanes exist."""
 
     indices: list[Value]
-    count: Value | None
+    present: Value | None
 
 
 class Accumulator:
@@ -128,14 +128,14 @@ class RowKernel:
         leaves = dict(zip(self.signature.leaves, streams, strict=False))
         outputs = streams[len(leaves) :]
         for leaf in step.leaves:
-            values[leaf] = [leaves[leaf].load(index, at.count) for index in at.indices]
-        stash, stash_count = outputs[0], at.count
+            values[leaf] = [leaves[leaf].load(index, at.present) for index in at.indices]
+        stash, stash_count = outputs[0], at.present
         if self.signature.stash is Stash.STACK:  # Padded, so whole vectors always fit.
             dense = Operand(self.signature.precision.name, Layout.DENSE)
             stash, stash_count = Stream(self.vectors, dense, scratch, self.item), None
         if step.reads_stash:
             values[self.stashed] = [stash.load(index, stash_count) for index in at.indices]
-        written = [(outputs[i], self.outputs[i], at.count) for i in step.outputs]
+        written = [(outputs[i], self.outputs[i], at.present) for i in step.outputs]
         written += [(stash, self.stashed, stash_count)] if step.writes_stash else []
         self.vectors.evaluate([node for _, node, _ in written] + [r.args[0] for r in step.reductions], values)
         for stream, node, count in written:
@@ -181,8 +181,8 @@ class AlongRows(RowKernel):
                 for node, accumulator in running.items():
                     terms = (values[node.args[0]] * len(at.indices))[: len(at.indices)]
                     term = pairwise(terms, accumulator.combine)
-                    if at.count is not None:
-                        term = code.select(vectors.first_lanes(at.count), term, accumulator.neutral)
+                    if at.present is not None:
+                        term = code.select(vectors.first_lanes(at.present), term, accumulator.neutral)
                     accumulator.add(term)
 
             if step.reductions or step.outputs:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import bits
-from nonlin.graph.approximations.coefficients import EXP
+from nonlin.graph.approximations.coefficients import EXP, EXP_REMAINDER
 from nonlin.graph.approximations.table import approximation
 from nonlin.graph.nodes import Node
 from nonlin.graph.precision import Precision
@@ -93,3 +93,9 @@ def expm1(precision: Precision, x: Node) -> Node:
     # Past the limit, x - limit is exact and small, so its exp needs no care for range.
     top_scale, top_excess = expm1_parts(precision, p.clip(x - limit, 0, 4))
     return p.where(x > limit, p.fma(top_scale, top_excess, top_scale) * math.exp(limit), result)
+
+
+@approximation
+def exp_remainder(precision: Precision, x: Node) -> Node:
+    """e^x - 1 - x, for -1.5 <= x <= 0."""
+    return x * x * p.polynomial(x, EXP_REMAINDER[precision.bits])

@@ -108,10 +108,9 @@ def tan(precision: Precision, x: Node) -> Node:
 
 @approximation
 def sin_squared(precision: Precision, x: Node) -> Node:
-    shifted, r = _reduce(precision, x)
-    square = r * r
-    value = p.fma(r, r, square * square * p.polynomial(square, SIN_SQUARED[precision.bits]))
-    return p.where(_is_odd(precision, shifted), 1 - value, value)
+    """For |x| <= pi/4."""
+    square = x * x
+    return p.fma(x, x, square * square * p.polynomial(square, SIN_SQUARED[precision.bits]))
 
 
 @approximation

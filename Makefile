@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN = .venv/bin
+PIP = $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test test-slow lint bench accuracy
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/backprop.py
+
+test: .venv/test.installed
+	$(BIN)/python -m pytest -q -n auto --dist loadgroup
+
+test-slow: .venv/test.installed
+	$(BIN)/python -m pytest -q -n auto --dist loadgroup -m slow
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# OpenVINO goes in without its dependencies, one of which is a telemetry package.
+bench: .venv/bench.installed
+	$(PIP) --no-deps openvino
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.speed
+
+accuracy: .venv/bench.installed
+	$(BIN)/python -m benchmarks.accuracy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Each target installs only its own dependency group.
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(PIP) "pip>=25.1"
+	$(PIP) --editable . --group $*
+	touch $@
