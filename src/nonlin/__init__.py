@@ -1,6 +1,7 @@
 """Activation functions written once, differentiated and compiled: fast, and accurate on every float."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from nonlin import ops
 from nonlin.backends.cpu.threads import get_num_threads, set_num_threads
@@ -22,3 +23,14 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families 
 else:
     globals().update({name: get(name) for name in names()})
     __all__ += names()
+
+    # What needs a framework is imported on first use.
+    _SUBMODULES = ("torch", "jax", "keras", "sklearn")
+    _FUNCTIONS = {"compare": "nonlin.comparison", "plot": "nonlin.plotting"}
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"nonlin.{name}")
+        if name in _FUNCTIONS:
+            return getattr(importlib.import_module(_FUNCTIONS[name]), name)
+        raise AttributeError(f"module 'nonlin' has no attribute {name!r}")

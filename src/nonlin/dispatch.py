@@ -10,6 +10,11 @@ from nonlin.graph.program import Program
 # By the package that a type, or one of its bases, comes from. The first match among the arguments wins.
 _ADAPTERS = {
     "nonlin": "nonlin.inlining",
+    "torch": "nonlin.torch.adapter",
+    "jax": "nonlin.jax",
+    "jaxlib": "nonlin.jax",
+    "tensorflow": "nonlin.tensorflow",
+    "keras": "nonlin.keras.adapter",
 }
 _DEFAULT = "nonlin.ndarrays"
 
