@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -37,6 +38,23 @@ class Adapter(Protocol):
         self, program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int, out: Any
     ) -> Any:
         """The program's two results, side by side along an axis."""
+
+
+def is_recorded(x: Any) -> bool:
+    """Whether torch.compile or torch.fx is tracing a call on x. Dynamo must be able to follow this."""
+    torch = sys.modules.get("torch")
+    return torch is not None and (torch.compiler.is_dynamo_compiling() or isinstance(x, torch.fx.Proxy))
+
+
+def record(x: Any, key: str, entry: str, *arguments: Any) -> Any:
+    """Enter a call in the tracer's graph as one node."""
+    if sys.modules["torch"].compiler.is_dynamo_compiling():
+        from nonlin.torch.dynamo import call
+
+        return call(key, entry, *arguments)
+    from nonlin.torch.recording import record_in_fx
+
+    return record_in_fx(x, key, entry, *arguments)
 
 
 @functools.cache

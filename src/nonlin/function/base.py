@@ -7,18 +7,23 @@ import difflib
 import functools
 import inspect
 import numbers
+import uuid
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
 
-from nonlin.dispatch import adapter_for
+from nonlin.dispatch import adapter_for, is_recorded, record
 from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.ndarrays.shortcut import SHORTCUTS
 
 _CHECKABLE = (float, ndarray, np.bool_)
+
+# For tracers whose graphs hold strings but no objects. A key stands for a formula, whatever its parameters.
+BY_KEY: weakref.WeakValueDictionary[str, Activation] = weakref.WeakValueDictionary()
 
 
 class Binding(NamedTuple):
@@ -49,12 +54,20 @@ class Activation:
         formula: Formula,
         overrides: Mapping[str, Any] | None = None,
         origin: tuple[Callable[..., Any], tuple[Any, ...]] | None = None,
+        source: Activation | None = None,
     ) -> None:
         self._formula = formula
         self._overrides = dict(overrides or {})
         self._origin = origin  # How to get it back without its graph, if there is a way.
         self.name = self.__name__ = self.__qualname__ = formula.name
         self.__doc__ = formula.doc
+        self._source = source  # What `with_params` made it from, which shares its key.
+        if source is None:
+            built_in = origin is not None and origin[1] == (self.name,)
+            self._key: str = self.name if built_in else f"{self.name}:{uuid.uuid4().hex}"
+            BY_KEY.setdefault(self._key, self)
+        else:
+            self._key = source._key
 
     @property
     def params(self) -> dict[str, Any]:
@@ -66,9 +79,12 @@ class Activation:
 
     def with_params(self, **params: Any) -> Self:
         """The same function with other defaults."""
+        source = self._source or self
+        if is_recorded(None):  # The values are checked when the recorded call runs.
+            return type(self)(self._formula, self._overrides | params, self._origin, source)
         fixed = {name: self._checked(name, value) for name, value in params.items()}
         fixed = {name: value.copy() if isinstance(value, ndarray) else value for name, value in fixed.items()}
-        changed = type(self)(self._formula, self._overrides | fixed, self._origin)
+        changed = type(self)(self._formula, self._overrides | fixed, self._origin, source)
         if not changed._incomplete:
             changed._bind({})  # Report a wrong value now, not at the first call.
         return changed
@@ -159,14 +175,18 @@ class Activation:
         out: Any,
         axis: int | None = None,
     ) -> Any:
+        last = inputs[-1]
+        numpy = type(last) is ndarray
+        if not numpy and is_recorded(last):
+            return record(last, self._key, "_run", method, inputs, self._overrides | params, out, axis)
         variant, _, values, rng = self._resolve(params) if params else self._binding
-        program, last = variant[method], inputs[-1]
+        program = variant[method]
         if variant.random:
             x = inputs[program.inputs.index(program.subject)]
             if rng is None and "backward" in method[0]:
                 raise ValueError(f"{self.name} is random: pass {method[0]} the same rng= seed as the call")
             values = (*values, adapter_for(x).uniform(x, rng))
-        elif type(last) is ndarray and (axis is None or axis == -1 or axis == last.ndim - 1):
+        elif numpy and (axis is None or axis == -1 or axis == last.ndim - 1):
             result = SHORTCUTS[program, last.dtype](inputs, values, out)
             if result is not None:
                 return result

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from nonlin.dispatch import adapter_for
+from numpy import ndarray
+
+from nonlin.dispatch import adapter_for, is_recorded, record
 from nonlin.function.rowwise import AlongAxis
 
 
@@ -19,7 +21,19 @@ class GatedUnit(AlongAxis):
         return named["gate"], named["up"]
 
     def __call__(self, x: Any, axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
-        return self._run(("gated",), self._gate_and_up(x, self._axis(axis)), params, out)
+        return self._forward(x, self._axis(axis), params, out)
+
+    def _forward(self, x: Any, axis: int, params: dict[str, Any], out: Any) -> Any:
+        if type(x) is not ndarray:
+            if is_recorded(x):
+                return record(x, self._key, "_forward", x, axis, self._overrides | params, out)
+            # An adapter with autograd may take x whole, to give its gradient in one piece.
+            if out is None and (whole := getattr(adapter_for(x), "evaluate_unit", None)):
+                variant, _, values, _ = self._resolve(params) if params else self._binding
+                result = whole(variant["gated",], x, values, axis, self._halves[0] == "gate")
+                if result is not None:
+                    return result
+        return self._run(("gated",), self._gate_and_up(x, axis), params, out)
 
     def backward(
         self,
@@ -34,7 +48,11 @@ class GatedUnit(AlongAxis):
         """The gradient for the input x, given `grad`, the gradient for the result."""
         if isinstance(wrt, tuple | list) and wrt and out is None:
             return tuple(self.backward(grad, x, axis, wrt=name, **params) for name in wrt)
-        axis = self._axis(axis)
+        return self._backward(grad, x, self._axis(axis), wrt, params, out)
+
+    def _backward(self, grad: Any, x: Any, axis: int, wrt: Any, params: dict[str, Any], out: Any) -> Any:
+        if is_recorded(x):
+            return record(x, self._key, "_backward", grad, x, axis, wrt, self._overrides | params, out)
         inputs = (grad, *self._gate_and_up(x, axis))
         if wrt not in (None, "x"):
             return self._gradients("gated_backward", wrt, inputs, params, out)

@@ -13,7 +13,7 @@ class AlongAxis(Activation):
 
     def _axis(self, axis: Any) -> int:
         if axis is Ellipsis:
-            axis = self._settings["axis"]
+            axis = self._overrides.get("axis", -1)
         return axis if type(axis) is int else self._checked("axis", axis)
 
 

@@ -1,6 +1,7 @@
 """One traced graph, and the program of each method that follows from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from nonlin.graph import primitives as p
@@ -80,7 +81,7 @@ class Variant(dict[tuple[Any, ...], Program]):
         return p.times(grad, change) if self.rowwise else grad * change
 
     def value(self) -> Program:
-        return self._program((X,), [self._differentiable()])
+        return replace(self._program((X,), [self._differentiable()]), pullback=self.pullback)
 
     def derivative(self, order: int) -> Program:
         return self._program((X,), [self.slope(order)])

@@ -21,6 +21,7 @@ class Program:
     row_inputs: frozenset[Node] = frozenset()  # Inputs with one value for each row.
     # The outputs that are gradients, by position, each with the operand to whose shape it is summed.
     summed_to: dict[int, Node] = field(default_factory=dict)
+    pullback: Node | None = None  # The subject's gradient, given the input "grad", if a formula has its own.
 
     @property
     def operands(self) -> tuple[Node, ...]:

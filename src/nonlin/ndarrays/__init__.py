@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from nonlin.graph.program import Program
 from nonlin.ndarrays import protocol
 from nonlin.ndarrays.arguments import checked_out, prepare
 from nonlin.ndarrays.execution import execute
 from nonlin.ndarrays.shortcut import through_copy
+from nonlin.shapes import half_length
 
 
 def evaluate(
@@ -41,11 +41,8 @@ def uniform(like: Any, rng: Any) -> Any:
 def halves(x: Any, axis: int) -> tuple[Any, Any]:
     # Labels along the axis would pair the halves wrongly, so only Dask's arrays stay as they are.
     x = x if protocol.is_chunked(x) else np.asanyarray(x)
-    axis = normalize_axis_index(axis, x.ndim)
-    half, odd = divmod(x.shape[axis], 2)
-    if odd:
-        raise ValueError(f"axis {axis} must split into two halves, but its length is {x.shape[axis]}")
-    before = (slice(None),) * axis
+    half = half_length(x.shape, axis)
+    before = (slice(None),) * (axis % x.ndim)
     return x[(*before, slice(half))], x[(*before, slice(half, None))]
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from nonlin.backends.cpu.signature import precision_of
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Program
+from nonlin.shapes import checked_shapes
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -64,40 +64,11 @@ def prepare(program: Program, inputs: Sequence[Any], params: Sequence[Any], axis
         for leaf, value in zip(program.operands, [*inputs, *params], strict=True)
     }
     dtype = _promoted(inputs, list(arrays.values()))
-    x = arrays[program.subject]
-    if axis is not None:
-        axis = normalize_axis_index(axis, x.ndim)
-        rows = x.shape[:axis] + x.shape[axis + 1 :]
+    shapes = checked_shapes(program, {leaf: array.shape for leaf, array in arrays.items()}, axis)
+    if shapes.axis is not None:
         for leaf in program.row_inputs:
-            _require_fit(leaf, arrays[leaf], rows, "the result's")
-            arrays[leaf] = np.expand_dims(np.broadcast_to(arrays[leaf], rows), axis)
-        for leaf in program.inputs:
-            _require_fit(leaf, arrays[leaf], x.shape, "x's")
-    shape = _common_shape({leaf: arrays[leaf] for leaf in program.inputs})
-    for leaf in program.params:
-        _require_fit(leaf, arrays[leaf], x.shape, f"{program.subject.value}'s")
-    result_shapes = [
-        arrays[program.summed_to[i]].shape if i in program.summed_to else rows if reduced else shape
-        for i, reduced in enumerate(program.reduced)
-    ]
-    return Call(program, list(arrays.values()), dtype, shape, axis, result_shapes)
-
-
-def _common_shape(inputs: dict[Node, Array]) -> Shape:
-    shapes = {array.shape for array in inputs.values()}
-    try:
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(f"{leaf.value} {array.shape}" for leaf, array in inputs.items())
-        raise ValueError(f"the shapes of {listed} do not broadcast together") from None
-
-
-def _require_fit(leaf: Node, array: Array, shape: Shape, whose: str) -> None:
-    pairs = zip(reversed(array.shape), reversed(shape), strict=False)
-    if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
-        raise ValueError(
-            f"{leaf.value} has shape {array.shape}, which does not broadcast to {whose} shape {shape}"
-        )
+            arrays[leaf] = np.expand_dims(np.broadcast_to(arrays[leaf], shapes.rows), shapes.axis)
+    return Call(program, list(arrays.values()), dtype, shapes.common, shapes.axis, shapes.results)
 
 
 def checked_out(out: Any, shape: Shape, dtype: DType) -> Array:

@@ -1,0 +1,143 @@
+"""The pullback and the pushforward of any Program, which are Programs in their turn.
+
+Here a result with one value for each row keeps its axis, as does the gradient for it.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from nonlin.graph import primitives as p
+from nonlin.graph.derivatives import ZERO, tangent
+from nonlin.graph.nodes import REDUCTIONS, Node, apply, const, rewrite, substitute, walk
+from nonlin.graph.program import Program
+from nonlin.graph.simplification import simplify
+
+ONE = const(1.0)
+OUTPUT = apply("input", value="output")
+
+
+@dataclass(frozen=True, eq=False)
+class _Pushforward(Program):
+    reduced_like: tuple[bool, ...] = ()
+
+    @functools.cached_property
+    def reduced(self) -> tuple[bool, ...]:
+        return self.reduced_like
+
+
+def _new_inputs(program: Program, role: str, count: int) -> tuple[Node, ...]:
+    return tuple(apply("input", value=f"{role} {len(program.inputs) + i}") for i in range(count))
+
+
+@functools.lru_cache(maxsize=4096)
+def pullback(program: Program, wanted: tuple[bool, ...], from_output: bool = False) -> Program:
+    """Takes a gradient for each output, then the operands, and gives those of the `wanted` operands.
+
+    With `from_output`, which needs `follows_from_output`, the output takes the input's place.
+    """
+    leaves = [leaf for leaf, flag in zip(program.operands, wanted, strict=True) if flag]
+    grads = _new_inputs(program, "gradient", len(program.outputs))
+    outputs = [_gradient(program, grads, leaf) for leaf in leaves]
+    inputs, subject = program.inputs, program.subject
+    if from_output:
+        outputs, inputs, subject, leaves = [_by_output(program, outputs[0])], (OUTPUT,), OUTPUT, [OUTPUT]
+    return Program(
+        grads + inputs,
+        program.params,
+        tuple(outputs),
+        subject,
+        program.rowwise,
+        summed_to=dict(enumerate(leaves)),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
+    """Takes a change for each `moving` operand, then the operands, and gives the outputs' changes."""
+    leaves = [leaf for leaf, flag in zip(program.operands, moving, strict=True) if flag]
+    changes = _new_inputs(program, "change", len(leaves))
+    seeds = dict(zip(leaves, changes, strict=True))
+    return _Pushforward(
+        changes + program.inputs,
+        program.params,
+        tuple(tangent(output, seeds) for output in program.outputs),
+        program.subject,
+        program.rowwise,
+        summed_to=program.summed_to,
+        reduced_like=program.reduced,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def follows_from_output(program: Program) -> bool:
+    """Whether the gradient can be had from the output alone, with no loss beyond its rounding."""
+    numeric = [leaf for leaf in program.operands if leaf.op != "mask"]
+    if len(numeric) > 1 or len(program.outputs) > 1 or program.reduced[0]:
+        return False
+    gradient = _gradient(program, _new_inputs(program, "gradient", 1), program.subject)
+    return program.subject not in walk([_by_output(program, gradient)])
+
+
+def _by_output(program: Program, gradient: Node) -> Node:
+    (output,) = program.outputs
+    if _is_clip(output, program.subject):  # It moves no x across a bound, and has no slope on one.
+        return substitute(gradient, {program.subject: OUTPUT})
+    if program.pullback is not None and gradient.op == "derived_as":  # A second form, in terms of the output.
+        gradient = gradient.args[1]
+    return rewrite([gradient], lambda node: OUTPUT if node is output else node)[0]
+
+
+def _is_clip(node: Node, x: Node) -> bool:
+    """Whether the node is x, held within bounds that every dtype has exactly."""
+    if node.op not in ("max", "min"):
+        return False
+    inner, bound = node.args
+    exact = bound.op == "const" and bound.value in range(-256, 257)
+    return exact and (inner is x or _is_clip(inner, x))
+
+
+def _gradient(program: Program, grads: Sequence[Node], leaf: Node) -> Node:
+    if program.pullback is not None and leaf is program.subject:
+        return substitute(program.pullback, {apply("input", value="grad"): grads[0]})
+    product: Callable[[Node, Node], Node] = p.times if program.rowwise else _chained
+    # Each entry of a row takes an equal share of the gradient for that row's one value.
+    terms = [
+        (output, grad / p.row_sum(1) if reduced else grad)
+        for output, grad, reduced in zip(program.outputs, grads, program.reduced, strict=True)
+    ]
+    reductions = [node for node in walk(program.outputs) if node.op in REDUCTIONS]
+
+    def arriving(node: Node) -> Node:
+        """The gradient that reaches a node other than through a reduction."""
+        seeds = dict.fromkeys(reductions, ZERO) | {node: ONE}
+        slopes = [(tangent(root, seeds), grad) for root, grad in terms]
+        return _total(product(grad, slope) for slope, grad in slopes if slope is not ZERO)
+
+    for reduction in reversed(reductions):
+        (summand,) = reduction.args
+        if leaf in walk([summand]) and (entries := arriving(reduction)) is not ZERO:
+            grad = p.row_sum(entries)
+            if reduction.op == "row_max":
+                top = p.equal(summand, reduction)
+                grad = p.where(top, grad / p.row_sum(p.where(top, 1, 0)), 0)
+            terms.append((summand, grad))
+    return arriving(leaf)
+
+
+def _total(terms: Iterable[Node]) -> Node:
+    return simplify([functools.reduce(operator.add, terms, ZERO)])[0]
+
+
+def _chained(grad: Node, slope: Node) -> Node:
+    """grad * slope, except that a flat branch passes nothing, even of an infinite or NaN gradient."""
+    if slope.is_const(0):
+        return ZERO
+    if slope.op == "where" and any(branch.op == "const" for branch in slope.args[1:]):
+        condition, chosen, otherwise = slope.args
+        return p.where(condition, _chained(grad, chosen), _chained(grad, otherwise))
+    product = grad * slope
+    if any(node.op == "where" and ZERO in node.args for node in walk([slope])):
+        return p.derived_as(p.where(p.equal(slope, 0), 0, product), product)
+    return product

@@ -1,0 +1,1 @@
+"""PyTorch: a module for each function, and swapping them into a model."""

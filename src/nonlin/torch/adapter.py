@@ -1,0 +1,96 @@
+"""The PyTorch adapter."""
+
+import functools
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonlin.graph.program import Program
+from nonlin.shapes import half_length
+from nonlin.torch import autograd
+from nonlin.torch.operands import Split, check_out, check_shapes, common_type, compute_type, converted
+
+
+def evaluate(
+    program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any
+) -> Any:
+    arguments = (*inputs, *params)
+    if out is not None:
+        return _write(out, program, arguments, axis)
+    results = None if program.summed_to else autograd.quickly(program, arguments, axis)
+    if results is None:
+        results = _checked_results(program, arguments, axis)
+    elif axis is not None and program.reduced[0]:
+        return results[0].squeeze(axis)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _checked_results(program: Program, arguments: Sequence[Any], axis: int | None) -> Sequence[Tensor]:
+    operands: list[Any] = converted(program, arguments)
+    subject = program.operands.index(program.subject)
+    x = operands[subject]
+    if axis is not None and not x.ndim:  # As in PyTorch, a single number is a row of one.
+        operands[subject] = x.unsqueeze(0)
+        return [y.squeeze() for y in _checked_results(program, operands, axis)]
+    check_shapes(program, operands, axis)
+    for index, leaf in enumerate(program.inputs):
+        if leaf in program.row_inputs and axis is not None:
+            padding = (None,) * (x.ndim - 1 - operands[index].ndim)
+            operands[index] = operands[index][(*padding, ...)].unsqueeze(axis)
+    dtype = common_type(program, operands)
+    results = autograd.apply(_with_row_axis(program) if program.row_inputs else program, operands, axis)
+    if axis is not None and program.reduced[0]:
+        return [results[0].squeeze(axis)]
+    return [y if y.dtype is dtype else y.to(dtype) for y in results]
+
+
+@functools.cache
+def _with_row_axis(program: Program) -> Program:
+    return replace(program, row_inputs=frozenset())
+
+
+def _write(out: Any, program: Program, arguments: Sequence[Any], axis: int | None) -> Any:
+    if out is arguments[0] and autograd.in_place(program, arguments, axis):
+        return out
+    if isinstance(out, Tensor) and torch.is_grad_enabled():
+        # Backward needs the values that are about to be overwritten.
+        arguments = [a.clone() if a is out else a for a in arguments]
+    (result,) = _checked_results(program, arguments, axis)
+    check_out(out, result)
+    return out.copy_(result)
+
+
+def uniform(like: Any, rng: Any) -> Tensor:
+    dtype = compute_type(like.dtype)
+    if rng is None:
+        return torch.rand_like(like, dtype=dtype, memory_format=torch.contiguous_format)
+    if isinstance(rng, numbers.Integral) and not isinstance(rng, bool):
+        rng = torch.Generator(like.device).manual_seed(int(rng))
+    if not isinstance(rng, torch.Generator):
+        raise TypeError(f"rng must be a seed or a torch.Generator, not {rng!r}")
+    return torch.rand(like.shape, generator=rng, dtype=dtype, device=like.device)
+
+
+def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        half_length(x.shape, axis)
+    return Split(axis, True).halves(x)
+
+
+def evaluate_joined(
+    program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int, out: Any
+) -> Tensor:
+    joined = torch.cat(evaluate(program, inputs, params, None, None), axis)
+    if out is None:
+        return joined
+    check_out(out, joined)
+    return out.copy_(joined)  # type: ignore[no-any-return]
+
+
+def evaluate_unit(program: Program, x: Any, params: Sequence[Any], axis: int, gate_first: bool) -> Any:
+    """A gated unit of x, or None to have it taken by halves."""
+    return autograd.unit(program, x, params, tuple.__new__(Split, (axis, gate_first)))

@@ -1,0 +1,250 @@
+"""Makes any program differentiable: its derivatives are programs, and run in the same way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, is_grad_enabled  # type: ignore[attr-defined]
+from torch._C._functorch import TransformType, get_interpreter_stack  # type: ignore[attr-defined]
+from torch.autograd import Function, forward_ad
+
+from nonlin.graph.adjoint import follows_from_output, pullback, pushforward
+from nonlin.graph.program import Program
+from nonlin.torch import devices, portable
+from nonlin.torch.operands import Operand, Split
+
+
+def is_transformed() -> bool:
+    """Whether something other than plain reverse mode is following the operations."""
+    return bool(forward_ad._current_level >= 0 or _are_functorch_transforms_active() or _is_tracing())
+
+
+def quickly(program: Program, operands: Sequence[Any], axis: int | None) -> Sequence[Tensor] | None:
+    """The results, if a kernel can take the arguments unchecked and unconverted."""
+    if is_transformed() or not (found := devices.find(program, operands, axis)):
+        return None
+    launch, pointers, tracked = found
+    if tracked and is_grad_enabled():
+        return _apply_kernel((program, axis, launch, pointers), *operands)  # type: ignore[no-any-return]
+    return launch(operands, pointers)
+
+
+def apply(program: Program, operands: Sequence[Operand], axis: int | None) -> Sequence[Tensor]:
+    """The results for checked operands. One that has a value for each row keeps its axis."""
+    if results := quickly(program, operands, axis):
+        return results
+    if _is_tracing():
+        return _traced(program, operands, axis)
+    if _are_functorch_transforms_active() and any(
+        level.key() == TransformType.Functionalize for level in get_interpreter_stack()
+    ):
+        return _traced(program, operands, axis)
+    return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return]
+
+
+def _traced(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
+    """Bare operations, for what takes no Function. Their own gradients would be wrong at every tie.
+
+    So they are detached, and a change of zero goes through the pushforward to carry the gradient.
+    """
+    if torch.onnx.is_in_onnx_export():
+        return portable.run(program, operands, axis)
+    moving = [a for a in operands if isinstance(a, Tensor) and a.is_floating_point()]
+    changes = [torch.where(a.isfinite(), a - a.detach(), 0.0) for a in moving]
+    forward = pushforward(program, tuple(any(a is b for b in moving) for a in operands))
+    fixed = [a.detach() if isinstance(a, Tensor) else a for a in operands]
+    zeros = portable.run(forward, [*changes, *fixed], axis)
+    values = portable.run(program, fixed, axis)
+    return [value + zero.nan_to_num() for value, zero in zip(values, zeros, strict=True)]
+
+
+def keeps_output(program: Program, dtype: torch.dtype) -> bool:
+    """Whether backward reads the output. Summing a row of 16-bit outputs would round too much."""
+    return follows_from_output(program) and (dtype.itemsize > 2 or not program.rowwise)
+
+
+def _save(ctx: Any, program: Program, axis: int | None, operands: Sequence[Any], result: Tensor) -> None:
+    from_output = keeps_output(program, result.dtype)
+    if from_output:
+        operands = (result, *operands[1:])
+    tensors, numbers = [], []
+    for index, a in enumerate(operands):
+        if type(a) is float:
+            numbers.append((index, a))
+        else:
+            tensors.append(a)
+    ctx.save_for_backward(*tensors)
+    ctx.call = program, axis, numbers, from_output
+
+
+def _restored(ctx: Any) -> list[Any]:
+    operands = list(ctx.saved_tensors)
+    for index, number in ctx.call[2]:
+        operands.insert(index, number)
+    return operands
+
+
+def _gradients(ctx: Any, grads: Sequence[Tensor], before: int) -> tuple[Tensor | None, ...]:
+    """For a Function that takes `before` other arguments, then the operands."""
+    program, axis, _, from_output = ctx.call
+    wanted = ctx.needs_input_grad[before:]
+    results = apply(pullback(program, wanted, from_output), [*grads, *_restored(ctx)], axis)
+    if len(wanted) == len(results):
+        return (None,) * before + tuple(results)
+    remaining = iter(results)
+    return tuple([next(remaining) if flag else None for flag in ctx.needs_input_grad])
+
+
+class Nonlin(Function):
+    """The common case, with the least overhead: a kernel, under reverse mode alone."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
+        program, axis, launch, pointers = call
+        results = launch(operands, pointers)
+        _save(ctx, program, axis, operands, results[0])
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, grads, 1)
+
+
+class NonlinInPlace(Function):
+    """Overwrites x, for a program whose gradient follows from its output. Autograd wants x first."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
+        program, axis, launch, operands, pointers = call
+        launch(operands, pointers)
+        ctx.mark_dirty(x)
+        _save(ctx, program, axis, operands, x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        program, axis, _, _ = ctx.call
+        wanted = (True,) + (False,) * len(program.params)
+        return apply(pullback(program, wanted, True), [grad, *_restored(ctx)], axis)[0], None
+
+
+def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> bool:
+    """Overwrite x, the first operand, with no copy. Returns False, having done nothing, if it cannot."""
+    x, *others = operands
+    if is_transformed() or program.reduced != (False,) or len(program.inputs) > 1 or program.rowwise:
+        return False
+    found = devices.find(program, operands, axis, in_place=True)
+    if not found or (x.is_inference() and not torch.is_inference_mode_enabled()):
+        return False
+    for a in others:
+        if type(a) is not float and a.untyped_storage().data_ptr() == x.untyped_storage().data_ptr():
+            return False
+    launch, pointers, tracked = found
+    if not (tracked and is_grad_enabled()):
+        launch(operands, pointers)
+        torch.autograd.graph.increment_version(x)
+        return True
+    # Autograd refuses to change a leaf only afterwards, when its values would be lost.
+    if x.is_leaf or (x._base is not None and x._base.is_leaf) or not keeps_output(program, x.dtype):
+        return False
+    NonlinInPlace.apply(x, (program, axis, launch, operands, pointers))
+    return True
+
+
+class NonlinUnit(Function):
+    """A gated unit, whose backward writes both halves of the gradient in one pass."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], x: Tensor) -> Tensor:
+        program, split, launch, operands, pointers = call
+        ctx.save_for_backward(x)
+        ctx.call = program, split, operands[2:]
+        return launch(operands, pointers)[0]  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+        program, split, params = ctx.call
+        (x,) = ctx.saved_tensors
+        backward = pullback(program, (True, True) + (False,) * len(params))
+        operands = (grad, x, x, *params)
+        watched = is_grad_enabled() or is_transformed()
+        if not watched and (found := devices.find(backward, operands, None, split)):
+            return None, found[0](operands, found[1])[0]
+        halves = apply(backward, (grad, *split.halves(x), *params), None)
+        return None, torch.cat(list(halves if split.gate_first else halves[::-1]), split.axis)
+
+
+def unit(program: Program, x: Any, params: Sequence[Any], split: Split) -> Tensor | None:
+    """A gated unit of x's halves, if a kernel can take them without views being made."""
+    for value in params:
+        if type(value) is not float:
+            return None
+    operands = (x, x, *params)
+    if is_transformed() or not (found := devices.find(program, operands, None, split)):
+        return None
+    launch, pointers, tracked = found
+    if tracked and is_grad_enabled():
+        return _apply_unit((program, split, launch, operands, pointers), x)  # type: ignore[no-any-return]
+    return launch(operands, pointers)[0]
+
+
+# Function.apply spends microseconds on looking for transforms, which these two never meet.
+_apply_kernel = super(Function, Nonlin).apply  # type: ignore[misc]
+_apply_unit = super(Function, NonlinUnit).apply  # type: ignore[misc]
+
+
+class _Transformable(Function):
+    """Every other case: forward mode, torch.func, tracers, and tensors that have no kernel."""
+
+    @staticmethod
+    def forward(program: Program, axis: int | None, *operands: Operand) -> tuple[Tensor, ...]:
+        return tuple(devices.run(program, operands, axis))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        program, axis, *operands = inputs
+        _save(ctx, program, axis, operands, output[0])
+        ctx.save_for_forward(*(a for a in operands if isinstance(a, Tensor)))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, grads, 2)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        # An outer forward mode sees only Functions here, so no tensor may be touched outside one.
+        program, axis, _, _ = ctx.call
+        moving = tuple(
+            change is not None and leaf.op != "mask"
+            for change, leaf in zip(tangents[2:], program.operands, strict=True)
+        )
+        changes = [change for change, flag in zip(tangents[2:], moving, strict=True) if flag]
+        return tuple(apply(pushforward(program, moving), [*changes, *_restored(ctx)], axis))
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: tuple[int | None, ...], program: Program, axis: int | None, *operands: Any
+    ) -> tuple[tuple[Tensor, ...], int]:
+        """The batch becomes a first axis, so that one kernel call serves all of it."""
+        dims = dict(zip(program.operands, in_dims[2:], strict=True))
+        given = dict(zip(program.operands, operands, strict=True))
+        ranks = {
+            leaf: a.ndim - (dims[leaf] is not None) for leaf, a in given.items() if isinstance(a, Tensor)
+        }
+        rank = max(ranks.values())
+        with forward_ad._set_fwd_grad_enabled(True):
+            for leaf, own in ranks.items():
+                a = given[leaf]
+                if dims[leaf] is not None:
+                    a = a.movedim(dims[leaf], 0)
+                elif leaf is program.subject or leaf in program.summed_to.values():
+                    a = a.expand(info.batch_size, *a.shape)
+                else:
+                    continue
+                given[leaf] = a.unflatten(0, (info.batch_size,) + (1,) * (rank - own))
+            shifted = None if axis is None else axis % rank + 1
+            results = list(apply(program, list(given.values()), shifted))
+            for index, leaf in program.summed_to.items():
+                results[index] = results[index].flatten(0, rank - ranks.get(leaf, 0))
+        return tuple(results), 0

@@ -1,0 +1,245 @@
+"""Runs the CPU kernels on tensors' own memory, and on PyTorch's threads."""
+
+import array
+import ctypes
+import functools
+import math
+import mmap
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonlin.backends import selection
+from nonlin.backends.cpu import driver, planning
+from nonlin.backends.cpu.pool import TILES_PER_THREAD
+from nonlin.backends.cpu.signature import precision_of
+from nonlin.backends.cpu.targets import Target
+from nonlin.graph import primitives as p
+from nonlin.graph.program import ROW_SCANS, Program
+from nonlin.shapes import Shape, half_length
+from nonlin.torch.operands import Operand, Split, common_type, compute_type, result_types, shapes_of
+
+_HUGE_PAGES_FROM = 4 << 20  # Bytes. From here on, page faults cost more than the arithmetic.
+_LONG_SUM = 1024  # Summing more terms at once gains nothing, and leaves threads fewer rows to share.
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+
+
+@functools.cache
+def _parallel_for() -> Callable[..., int]:
+    (library,) = (
+        path
+        for path in Path(torch.__file__).with_name("lib").glob("*torch_cpu.*")
+        if path.suffix in (".so", ".dylib", ".dll")
+    )
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, _WORD, _WORD, _WORD, _POINTER, ctypes.c_char_p)
+    return prototype(("torch_parallel_for", ctypes.CDLL(str(library))))
+
+
+def _starter(tiles: int, target: Target) -> Callable[[bytes], Any]:
+    """What runs a job of so many tiles."""
+    runner = driver.tile_runner(target)
+    if tiles >= 2 * TILES_PER_THREAD:
+        return functools.partial(_parallel_for(), 0, tiles, TILES_PER_THREAD, runner)
+    # Without a prototype, ctypes converts nothing. One tile is too short to let go of the GIL for.
+    function = (ctypes.CFUNCTYPE if tiles > 1 else ctypes.PYFUNCTYPE)(None)(runner)
+    function.argtypes = None  # type: ignore[assignment]
+    return functools.partial(function, _WORD.from_param(0), _WORD.from_param(tiles))
+
+
+@functools.cache
+def _madvise() -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
+
+
+def _allocator(x: Tensor, shape: Shape, dtype: torch.dtype) -> tuple[Callable[[Tensor], Tensor], Shape]:
+    """What makes a result in x's memory order, given x, and that result's strides."""
+    order = list(range(len(shape)))
+    if x.ndim == len(shape) and 0 not in x.stride():
+        order.sort(key=lambda axis: -x.stride(axis))
+    strides = tuple(math.prod(shape[a] for a in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
+    new: Callable[[Tensor], Tensor] = torch.empty_like
+    if (x.shape, x.dtype) != (shape, dtype) or _moving(shape, x.stride()) != _moving(shape, strides):
+
+        def new(x: Tensor) -> Tensor:
+            return x.new_empty_strided(shape, strides, dtype=dtype)
+
+    size = math.prod(shape) * dtype.itemsize
+    if size < _HUGE_PAGES_FROM or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return new, strides
+
+    def new_in_huge_pages(x: Tensor) -> Tensor:
+        result = new(x)
+        gap = -result.data_ptr() % mmap.PAGESIZE
+        _madvise()(result.data_ptr() + gap, size - gap, mmap.MADV_HUGEPAGE)
+        return result
+
+    return new_in_huge_pages, strides
+
+
+def _moving(shape: Sequence[int], strides: Sequence[int], rank: int | None = None, item: int = 1) -> Shape:
+    return planning.broadcast_strides(shape, [item * stride for stride in strides], rank or len(shape))
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _summed_run(shape: Shape, axes: set[int], strides: list[Shape]) -> list[int]:
+    """A long run of these axes, innermost first, along which all the strides go on without a break."""
+
+    def run_from(first: int) -> list[int]:
+        run = [first]
+        for axis in sorted(axes - {first}, key=lambda axis: [s[axis] for s in strides]):
+            length = math.prod(shape[a] for a in run)
+            if length < _LONG_SUM and all(s[axis] == s[first] * length for s in strides):
+                run.append(axis)
+        return run
+
+    def merit(run: list[int]) -> tuple[int, int]:
+        return min(math.prod(shape[axis] for axis in run), _LONG_SUM), -sum(s[run[0]] for s in strides)
+
+    return max(map(run_from, sorted(axes)), key=merit, default=[])
+
+
+class Launch:
+    """A program, planned for operands of particular dtypes, shapes and strides."""
+
+    def __init__(
+        self,
+        program: Program,
+        operands: Sequence[Operand],
+        axis: int | None,
+        split: Split | None,
+        in_place: bool,
+        target: Target,
+    ) -> None:
+        self._subject = program.operands.index(program.subject)
+        whole: Any = operands[self._subject]
+        views: list[Any] = list(operands)
+        if split:
+            half_length(whole.shape, split.axis)
+            views[self._subject : self._subject + 2] = split.halves(whole.detach())
+        x = views[self._subject]
+        dtype = common_type(program, operands)
+        compute = compute_type(dtype)
+        shape, axis, _, results = shapes_of(program, views, axis)
+        rank = len(shape)
+
+        self._numbers = [i for i, a in enumerate(views) if not isinstance(a, Tensor)]
+        self._number_code = "d" if compute is torch.float64 else "f"
+        dtypes = [a.dtype if isinstance(a, Tensor) else compute for a in views]
+        strides = [
+            _moving(a.shape, a.stride(), rank, a.itemsize) if isinstance(a, Tensor) else (0,) * rank
+            for a in views
+        ]
+        kept = [
+            tuple(1 if i == axis else n for i, n in enumerate(shape))
+            if reduced
+            else (1,) * (rank - len(result)) + result
+            for result, reduced in zip(results, program.reduced, strict=True)
+        ]
+        # Gradients for smaller operands: the kernel sums along one run of axes, and PyTorch the rest.
+        over = [
+            {i for i in range(rank) if own[i] != shape[i]} if index in program.summed_to else set()
+            for index, own in enumerate(kept)
+        ]
+        shared = set.intersection(*filter(None, over)) if any(over) else set()
+        dense = _moving(shape, _allocator(x, shape, dtype)[1])
+        run = _summed_run(shape, shared if axis is None else shared & {axis}, [dense, *strides])
+
+        self._allocators: list[Callable[[Tensor], Tensor]] = []
+        self._sums: list[tuple[int, tuple[int, ...], Shape, torch.dtype]] = []
+        for index, result_type in enumerate(result_types(program, dtype)):
+            written = kept[index] if program.reduced[index] else shape
+            if over[index]:
+                self._sums.append((index, tuple(over[index]), results[index], result_type))
+                written, result_type = tuple(1 if i in run else n for i, n in enumerate(shape)), compute
+            elif index in program.summed_to:
+                written = results[index]
+            joined = tuple(whole.shape) if split and program.summed_to else written
+            new, steps = _allocator(whole, joined, result_type)
+            self._allocators.append(new)
+            dtypes.append(result_type)
+            strides.append(_moving(written, x.stride() if in_place else steps, rank, result_type.itemsize))
+
+        self._offsets: list[tuple[int, int]] = []
+        self._joined = bool(split and program.summed_to)
+        if split:
+            second = int(split.gate_first)
+            places = [self._subject + second] + [len(views) + second] * self._joined
+            skips = [whole.stride(split.axis), steps[split.axis]]
+            self._offsets = [
+                (place, skip * x.shape[split.axis] * dtypes[place].itemsize)
+                for place, skip in zip(places, skips, strict=False)
+            ]
+            del self._allocators[1:]
+
+        outputs, reduced = program.results, program.reduced if axis is not None else ()
+        if run:
+            outputs = tuple(p.row_sum(y) if axes else y for y, axes in zip(outputs, over, strict=True))
+            axis, reduced = run[0], tuple(map(bool, over))
+            length = math.prod(shape[i] for i in run)
+            shape = tuple(length if i == axis else 1 if i in run else n for i, n in enumerate(shape))
+        work = planning.Work(
+            program.operands,
+            outputs,
+            precision_of(_name(dtype)),
+            shape,
+            tuple(map(_name, dtypes)),
+            tuple(strides),
+            axis,
+            reduced,
+            in_place,
+        )
+        plan = planning.plan(work, target)
+        self._start = _starter(plan.tiles, target)
+        # Only the pointers change from one call to the next.
+        head, _, self._tail = plan.job([-1] * len(dtypes)).partition(b"\xff" * 8 * len(dtypes))
+        layout = struct.Struct(f"{len(head)}s{len(dtypes)}q{len(self._tail)}s")
+        self._job = functools.partial(layout.pack, head)
+        self._in_place = in_place
+
+    def __call__(self, operands: Sequence[Any], pointers: list[int]) -> list[Tensor]:
+        x = operands[self._subject]
+        if self._numbers:
+            numbers = array.array(self._number_code)
+            for index in self._numbers:
+                numbers.append(operands[index])
+            address = numbers.buffer_info()[0]
+            for index in self._numbers:
+                pointers[index] = address
+                address += numbers.itemsize
+        results = []
+        for new in self._allocators:
+            result = x if self._in_place else new(x)
+            results.append(result)
+            pointers.append(result.data_ptr())
+        if self._offsets:
+            if self._joined:
+                pointers.append(pointers[-1])
+            for index, offset in self._offsets:
+                pointers[index] += offset
+        self._start(self._job(*pointers, self._tail))
+        for index, axes, shape, dtype in self._sums:
+            total = results[index].sum(axes, dtype=torch.float64)
+            results[index] = total.reshape(shape).to(dtype, copy=True)
+        return results
+
+
+def has_kernels() -> bool:
+    return selection.cpu_target() is not None
+
+
+def planned(
+    program: Program, operands: Sequence[Operand], axis: int | None, split: Split | None, in_place: bool
+) -> Launch | None:
+    target = selection.cpu_target()
+    if target is None or program.ops & ROW_SCANS:
+        return None
+    return Launch(program, operands, axis, split, in_place, target)

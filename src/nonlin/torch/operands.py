@@ -1,0 +1,113 @@
+"""Checks a call's arguments, and says what dtypes and shapes its results have."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nonlin.graph.nodes import Node
+from nonlin.graph.program import Program
+from nonlin.shapes import Shapes, checked_shapes
+
+Operand: TypeAlias = Tensor | float
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Split(NamedTuple):
+    """Says that a program's last two inputs, gate and up, are the halves of one tensor."""
+
+    axis: int
+    gate_first: bool
+
+    def halves(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        half = x.shape[self.axis] // 2
+        first, second = x.split((half, half), self.axis)
+        return (first, second) if self.gate_first else (second, first)
+
+
+def compute_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def common_type(program: Program, operands: Sequence[Operand]) -> torch.dtype:
+    # A change in a parameter is an input, but must no more widen the result than the parameter does.
+    inputs = zip(program.inputs, operands, strict=False)
+    dtypes = [a.dtype for leaf, a in inputs if isinstance(a, Tensor) and not leaf.value.startswith("change")]
+    return functools.reduce(torch.promote_types, dtypes)
+
+
+def result_types(program: Program, dtype: torch.dtype) -> list[torch.dtype]:
+    """A parameter's gradient keeps the compute type, since a sum soon outgrows float16."""
+    return [
+        compute_type(dtype) if program.summed_to.get(i) in program.params else dtype
+        for i in range(len(program.outputs))
+    ]
+
+
+def shapes_of(program: Program, operands: Sequence[Operand], axis: int | None) -> Shapes:
+    shapes = [tuple(a.shape) if isinstance(a, Tensor) else () for a in operands]
+    return checked_shapes(program, dict(zip(program.operands, shapes, strict=True)), axis)
+
+
+def check_shapes(program: Program, operands: Sequence[Operand], axis: int | None) -> None:
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        shapes_of(program, operands, axis)
+        return
+    with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):  # type: ignore[attr-defined]
+        shapes_of(program, operands, axis)
+
+
+def converted(program: Program, arguments: Sequence[Any]) -> list[Operand]:
+    """Float tensors on one device, with masks as they are and numbers as floats."""
+    devices = [a.device for a in arguments if isinstance(a, Tensor)]
+    device = next((device for device in devices if device.type != "cpu"), devices[0])
+    return [
+        float(value)
+        if isinstance(value, float | int) and leaf.op != "mask" and not _needs_shape(program, leaf)
+        else _tensor(leaf, value, device)
+        for leaf, value in zip(program.operands, arguments, strict=True)
+    ]
+
+
+def _needs_shape(program: Program, leaf: Node) -> bool:
+    return leaf is program.subject or leaf in program.row_inputs
+
+
+def _tensor(leaf: Node, value: Any, device: torch.device) -> Tensor:
+    if not isinstance(value, Tensor):
+        try:
+            # A copy, since PyTorch takes no array that is read-only or has negative strides.
+            value = torch.tensor(value.copy() if isinstance(value, np.ndarray) else value, device=device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{leaf.value} must be a tensor or a real number, not {value!r}") from error
+    tensor: Tensor = value
+    if tensor.layout is not torch.strided and not tensor.is_nested:
+        raise TypeError(f"{leaf.value} must be a dense tensor, not {tensor.layout}")
+    if tensor.device != device:
+        if tensor.ndim:
+            raise RuntimeError(f"{leaf.value} is on {tensor.device}, but another argument is on {device}")
+        tensor = tensor.to(device)
+    if leaf.op == "mask":
+        if tensor.dtype is not torch.bool:
+            raise TypeError(f"{leaf.value} must be a boolean mask, not of dtype {tensor.dtype}")
+        return tensor
+    if tensor.dtype in FLOATS:
+        return tensor
+    if tensor.is_complex() or tensor.is_floating_point() or tensor.is_quantized:
+        kinds = "float16, bfloat16, float32, float64, integer or boolean"
+        raise TypeError(f"{leaf.value} must be real ({kinds}), not dtype {tensor.dtype}")
+    return tensor.to(torch.get_default_dtype())
+
+
+def check_out(out: Any, result: Tensor) -> None:
+    if not isinstance(out, Tensor):
+        raise TypeError(f"out must be a tensor, not {type(out).__name__} (pass parameters by keyword)")
+    if out.dtype is not result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {result.dtype}")
+    if not torch.jit.is_tracing() and out.shape != result.shape:  # type: ignore[attr-defined, no-untyped-call]
+        raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}")

@@ -1,0 +1,87 @@
+"""Runs a program with PyTorch's own operations: for tracers, and for tensors that have no kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _is_tracing
+
+from nonlin.backends import portable
+from nonlin.graph.precision import DOUBLE, SINGLE
+from nonlin.graph.program import Program
+from nonlin.torch.operands import Operand, common_type, compute_type, result_types
+
+_SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow")
+_TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos")
+_ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
+    "arctan": torch.atan,
+    "rint": torch.round,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
+
+
+def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
+    def const(value: float) -> Tensor:
+        kind = torch.bool if isinstance(value, bool) else dtype
+        fits = dtype is torch.float64 or kind is torch.bool
+        return torch.full((), value if fits else SINGLE.round(value), dtype=kind, device=x.device)
+
+    if axis is None:
+        return _ELEMENTWISE | {"const": const}
+
+    def row_sum(a: Tensor) -> Tensor:
+        return a.expand_as(x).sum(axis, keepdim=True)
+
+    def row_max(a: Tensor) -> Tensor:
+        empty = type(x.shape[axis]) is int and x.shape[axis] == 0
+        return row_sum(a) - math.inf if empty else a.expand_as(x).amax(axis, keepdim=True)
+
+    return _ELEMENTWISE | {
+        "const": const,
+        "row_sum": row_sum,
+        "row_max": row_max,
+        "row_sorted": lambda a: a.expand_as(x).sort(axis).values,
+        "row_cumsum": lambda a: a.expand_as(x).cumsum(axis),
+    }
+
+
+def run(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
+    dtype = common_type(program, operands)
+    compute = compute_type(dtype)
+    given: dict[Any, Any] = dict(zip(program.operands, operands, strict=True))
+    library = _library(given[program.subject], compute, axis)
+    leaves = {
+        leaf: _as(a, torch.bool if leaf.op == "mask" else compute)
+        if isinstance(a, Tensor)
+        else library["const"](a)
+        for leaf, a in given.items()
+    }
+    precision = DOUBLE if compute is torch.float64 else SINGLE
+    values = portable.evaluate(program.results, leaves, precision, library)
+    inputs = [leaves[leaf] for leaf in program.inputs]
+    results: list[Tensor] = []
+    for index, (value, result_type) in enumerate(zip(values, result_types(program, dtype), strict=True)):
+        if program.reduced[index]:
+            value = value if value.ndim else value + library["row_sum"](library["const"](0.0))
+        elif len(inputs) > 1 or program.rowwise:
+            value = _spread(value, inputs)
+        if index in program.summed_to:
+            value = value.sum_to_size(leaves[program.summed_to[index]].shape)
+        value = _as(value, result_type)
+        results.append(value.clone() if any(value is other for other in (*operands, *results)) else value)
+    return results
+
+
+def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
+def _spread(value: Tensor, inputs: list[Tensor]) -> Tensor:
+    """The value at the inputs' common shape, which it lacks if it does not depend on them all."""
+    if _is_tracing():  # Shapes may differ when the trace runs.
+        return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return, no-untyped-call]
+    shape = torch.broadcast_shapes(*(a.shape for a in inputs))  # type: ignore[no-untyped-call]
+    return value if value.shape == shape else value.expand(shape).clone()

@@ -1,0 +1,27 @@
+"""A whole call as one node of a graph, for tracers that cannot follow nonlin's own Python."""
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from nonlin.function.base import BY_KEY, Activation
+
+_IN_FX_GRAPHS: dict[str, Activation] = {}  # A graph holds only the key, which would not keep these alive.
+
+
+def call(key: str, entry: str, *arguments: Any) -> Any:
+    """Run a method of the Activation with this key."""
+    if key not in BY_KEY:
+        raise LookupError(
+            f"this graph calls the activation {key.rpartition(':')[0]!r} of another process: trace the "
+            "model again, or save it with torch.export"
+        )
+    # Parameters select and check as numbers, so a compiled graph is specialised to them.
+    arguments = tree_map_only(torch.SymFloat, float, tree_map_only(torch.SymInt, int, arguments))
+    return getattr(BY_KEY[key], entry)(*arguments)
+
+
+def record_in_fx(proxy: torch.fx.Proxy, key: str, entry: str, *arguments: Any) -> Any:
+    _IN_FX_GRAPHS[key] = BY_KEY[key]
+    return proxy.tracer.create_proxy("call_function", call, (key, entry, *arguments), {})
