@@ -92,6 +92,14 @@ FITS = [
         0.001,
     ),
     even_fit(
+        "TANH",
+        "(tanh(x) - x) / x^3",
+        lambda x: (tanh(x) - x) / x**3,
+        lambda x: x**3 / tanh(x),
+        ln2 / 3.996,
+        0.7,
+    ),
+    even_fit(
         "TANH_REMAINDER",
         "(x^3 / (x - tanh(x)) - 3) / x^2",
         lambda x: (x**3 / (x - tanh(x)) - 3) / x**2,

@@ -41,7 +41,8 @@ DIALECT = Dialect(
     frozenset({"min", "max", "pow", "exp", "exp2", "expm1", "log", "log1p", "tanh"})
     | {"sin", "cos", "arctan", "row_sorted", "row_cumsum"},
     {
-        "scaled_exp": lambda precision, x, rate: p.exp(rate * x),
+        "flushed_exp": lambda precision, x: p.exp(x),
+        "decay": lambda precision, x, rate: p.exp(rate * x),
         "exp_nonpositive": _exp_nonpositive,
         "log1p_unit": lambda precision, x: p.log1p(x),
         "log2": lambda precision, x: p.log(x) / LN2,
@@ -52,9 +53,11 @@ DIALECT = Dialect(
 
 
 @functools.lru_cache(maxsize=1024)
-def _schedule(roots: tuple[Node, ...], precision: Precision) -> tuple[list[Node], dict[Node, list[Node]]]:
+def _schedule(
+    roots: tuple[Node, ...], precision: Precision, dialect: Dialect
+) -> tuple[list[Node], dict[Node, list[Node]]]:
     """The expanded outputs, and the nodes in order, each with those that are dead after it."""
-    outputs = expand(roots, precision, DIALECT).outputs
+    outputs = expand(roots, precision, dialect).outputs
     steps: dict[Node, list[Node]] = {node: [] for node in walk(outputs)}
     last_user = {arg: node for node in steps for arg in node.args if arg not in outputs}
     for arg, node in last_user.items():
@@ -63,10 +66,14 @@ def _schedule(roots: tuple[Node, ...], precision: Precision) -> tuple[list[Node]
 
 
 def evaluate(
-    roots: Sequence[Node], leaves: Mapping[Node, Any], precision: Precision, library: Library
+    roots: Sequence[Node],
+    leaves: Mapping[Node, Any],
+    precision: Precision,
+    library: Library,
+    dialect: Dialect = DIALECT,
 ) -> list[Any]:
     """The value of each root. Row operations keep their axis, and a result may need broadcasting."""
-    outputs, steps = _schedule(tuple(roots), precision)
+    outputs, steps = _schedule(tuple(roots), precision, dialect)
     values = dict(leaves)
     for node, dead in steps.items():
         if node.op == "const":

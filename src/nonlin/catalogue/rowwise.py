@@ -20,11 +20,15 @@ def _masked(x: Any, where: Any) -> Any:
     return np.where(where, x, -np.inf)
 
 
+def _top(x: Any) -> Any:
+    """The row's maximum, or 0 if every entry is -inf."""
+    top = row_max(x)
+    return np.where(top == -np.inf, 0, top)
+
+
 def _centred(x: Any) -> Any:
     """x less the row's maximum: 0 at the maximum even if that is +inf, and -inf where x is."""
-    top = row_max(x)
-    top = np.where(top == -np.inf, 0, top)
-    return with_slope(np.where(x == top, 0, x - top), x, 1)
+    return with_slope(np.where(x == _top(x), 0, x - _top(x)), x, 1)
 
 
 def _weights(x: Any) -> tuple[Any, Any]:
@@ -36,9 +40,9 @@ def _weights(x: Any) -> tuple[Any, Any]:
 
 def _log_total(x: Any) -> Any:
     """log(sum(exp(x - max))). The maximum's own 1 stays out of the sum, which it would swamp."""
-    z = _centred(x)
-    others = row_sum(np.where(z == 0, 0, primitive("exp_nonpositive", _BOOST)(z))) / 2.0**_BOOST
-    ties = np.maximum(row_sum(z == 0) - 1, 0)
+    largest, boosted = x == _top(x), primitive("exp_nonpositive", _BOOST)(x - _top(x))
+    others = row_sum(np.where(largest, 0, boosted)) / 2.0**_BOOST
+    ties = np.maximum(row_sum(largest) - 1, 0)
     return derived_as(np.log1p(others + ties), -np.log(_weights(x)[1]))
 
 
@@ -48,25 +52,36 @@ def _softmax_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(where, weights * factor * (grad - row_sum(grad * weights) * factor), 0)
 
 
-@rowwise(_softmax_backward)
+def _either_backward(grad: Any, x: Any, where: Any) -> Any:
+    """Softmax's backward, with a second form for a framework that would rather keep the output than x."""
+    y = _softmax(x, where)
+    kept = np.where(y == 0, 0, grad)
+    from_output = np.where(where, y * (kept - row_sum(kept * y)), 0)
+    return derived_as(_softmax_backward(grad, x, where), from_output)
+
+
+def _softmax(x: Any, where: Any) -> Any:
+    weights, factor = _weights(_masked(x, where))
+    return np.where(where, weights * factor, 0)
+
+
+@rowwise(_either_backward)
 def softmax(x: Any, where: Any) -> Any:
     """Softmax: exp(x_i) / sum_j exp(x_j) along an axis.
 
     Bridle, 1989. An entry that is -inf, or masked by `where`, gives 0 even if the whole row is.
     Entries at +inf share the mass.
     """
-    weights, factor = _weights(_masked(x, where))
-    return np.where(where, weights * factor, 0)
+    return _softmax(x, where)
 
 
-@rowwise(lambda grad, x, where: -_softmax_backward(grad, -x, where))
+@rowwise(lambda grad, x, where: _either_backward(-grad, -x, where))
 def softmin(x: Any, where: Any) -> Any:
     """softmax(-x).
 
     As in PyTorch. An entry that is +inf, or masked by `where`, gives 0.
     """
-    weights, factor = _weights(_masked(-x, where))
-    return np.where(where, weights * factor, 0)
+    return _softmax(-x, where)
 
 
 def _log_softmax_backward(grad: Any, x: Any, where: Any) -> Any:

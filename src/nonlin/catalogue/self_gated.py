@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import log1p_exp, logistic, ordered, primitive, times
+from nonlin.catalogue.pieces import derived_as, log1p_exp, logistic, ordered, primitive, times, usually_below
 from nonlin.catalogue.registry import elementwise
 
 _normal_cdf = primitive("rough_normal_cdf")
@@ -26,7 +26,11 @@ def swish(x: Any, *, beta: Any = 1.0) -> Any:
 
     Ramachandran, Zoph and Le, 2017. It is x / 2 at beta = 0, and tends to ReLU as beta grows.
     """
-    return times(x, logistic(times(beta, x)))
+    scaled = usually_below(times(beta, x), 80)
+    value = times(x, logistic(scaled))
+    # With a small beta, x can be so large that it matters how the gate underflows.
+    far = (scaled < -80) & (abs(x) > 1000)
+    return derived_as(np.where(far, times(x, np.exp(np.where(far, scaled, 0))), value), value)
 
 
 @elementwise()
@@ -66,7 +70,7 @@ def quick_gelu(x: Any) -> Any:
 
     Hendrycks and Gimpel, 2016. The limit at -inf is 0.
     """
-    return swish(x, beta=1.702)
+    return times(x, logistic(1.702 * x))
 
 
 @elementwise("gelu_10", check=ordered("min", "max"))

@@ -110,10 +110,12 @@ class _Expander:
             case "usually", (x,):
                 self._assume(x, *node.value)
                 return x
-            case "usually_finite", (x,):
+            case "unless_finite", (x, guarded):  # `guarded` acts as x does wherever x is finite.
                 if not ranges[0].finite:
                     self._assume(x, -_MODERATE, _MODERATE)
-                return x
+                return x if self.ranges[x].finite else guarded
+            case "fused_add", (a, c):
+                return p.fma(a.args[0], a.args[1], c) if a.op == "mul" else a + c
             case "nan_guard", (y, x):
                 return y if passes_nan(y, x) else p.where(p.isnan(x), x, y)
         outcome = decide(node.op, ranges)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nonlin.graph.nodes import Node, Operand, apply
+from nonlin.graph.nodes import Node, Operand, apply, const
 
 
 def _unary(op: str) -> Callable[[Operand], Node]:
@@ -32,6 +32,7 @@ sigmoid = _unary("sigmoid")
 sigmoid_slope = _unary("sigmoid_slope")  # sigmoid(x) * sigmoid(-x)
 bell = _unary("bell")  # exp(-x^2 / 2)
 rough_bell = _unary("rough_bell")  # the same, as accurate as the rounding of x^2 allows
+flushed_exp = _unary("flushed_exp")  # exp, but 0 or inf where the result is near the ends of the range
 log1p_unit = _unary("log1p_unit")  # log1p, for 0 <= x <= 1
 held = _unary("held")  # x, with no derivative
 row_sum = _unary("row_sum")
@@ -83,8 +84,8 @@ def limit(name: str) -> Node:
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     """Horner's rule, constant term first."""
-    total = fma(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
+    total = const(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
 

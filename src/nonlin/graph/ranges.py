@@ -97,6 +97,8 @@ def _exact_range(node: Node, args: Sequence[Range], nan: bool) -> Range:
         case "div", (a, b) if a.finite and (b.low > 0 or b.high < 0):
             quotients = [top / bottom for top in a[:2] for bottom in b[:2]]
             return Range(min(quotients), max(quotients), nan)
+        case "flushed_exp", (a,):
+            return Range(0.0, _exp(a.high) * 2, nan)
         case "softplus", (a,):
             return Range(0.0, max(a.high, 0.0) + 1, nan)
         case (("sin" | "cos"), (a,)):

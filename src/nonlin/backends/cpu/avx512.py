@@ -7,7 +7,14 @@ from math import isqrt
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import Approximation
 from nonlin.graph.approximations.coefficients import EXP_SIXTEENTH
-from nonlin.graph.approximations.exponential import LN2, reduce, saturated, series
+from nonlin.graph.approximations.exponential import (
+    LN2,
+    reduce,
+    saturated,
+    series,
+    short_of_overflow,
+    softmax_rate,
+)
 from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
@@ -37,8 +44,14 @@ def exp(precision: Precision, x: Node, rate: float | None = None) -> Node:
     return _exp(precision, saturated(precision, x, rate), rate)
 
 
-def exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
-    return p.where(x < -precision.exp_limit - boost * LN2, 0, _exp(precision, x, None, boost))
+def _flushed(precision: Precision, x: Node, rate: float | None, boost: int) -> Node:
+    edge = -(precision.exp_limit + 1 + boost * LN2) / (rate or 1)
+    return p.where(x < edge if edge < 0 else x > edge, 0, _exp(precision, x, rate, boost))
 
 
-APPROXIMATIONS: dict[str, Approximation] = {"exp": exp, "scaled_exp": exp, "exp_nonpositive": exp_nonpositive}
+APPROXIMATIONS: dict[str, Approximation] = {
+    "exp": exp,
+    "flushed_exp": lambda precision, x: _flushed(precision, short_of_overflow(precision, x), None, 0),
+    "decay": lambda precision, x, rate: _flushed(precision, x, rate, 0),
+    "exp_nonpositive": lambda precision, x, boost: _flushed(precision, x, softmax_rate(precision), boost),
+}

@@ -17,6 +17,15 @@ from nonlin.graph.nodes import Node, walk
 _WORTH_ALIGNING = 1024  # elements
 
 
+def _operations(roots: list[Node]) -> int:
+    """Roughly the instructions: a negation joins an FMA, and a comparison its minimum or maximum."""
+    nodes = walk(roots)
+    extremes = sum(
+        n.op == "where" and n.args[0].op == "lt" and {*n.args[0].args} == {*n.args[1:]} for n in nodes
+    )
+    return sum(bool(node.args) and node.op != "neg" for node in nodes) - extremes
+
+
 class ElementwiseKernel:
     def __init__(self, code: Function, signature: Signature, target: Target) -> None:
         self.code, self.signature = code, signature
@@ -25,13 +34,15 @@ class ElementwiseKernel:
         self.quick, self.checks = expand(
             signature.outputs, signature.precision, target.dialect, speculate=True
         )
+        if _operations(self.guarded) <= _operations(self.quick) + 2 * len(self.checks):
+            self.quick, self.checks = self.guarded, {}  # The guards cost no more than the checks would.
         self.copies = self._unrolling()
 
     def _unrolling(self) -> int:
         """Four vectors hide latency. A long graph has parallel work of its own, and compiles slowly."""
         if any(operand.layout is Layout.STRIDED for operand in self.signature.operands):
             return 1 if self.vectors.lanes > 8 else 2
-        operations = sum(bool(node.args) for node in walk(self.quick))
+        operations = _operations(self.quick)
         return 4 if operations <= 45 else 2 if operations <= 120 else 1
 
     def emit(self) -> None:
@@ -99,14 +110,13 @@ class ElementwiseKernel:
         values: Values,
     ) -> None:
         indices = [position.get() + copy * self.vectors.lanes for copy in range(self.copies)]
-        values.update({leaf: [stream.load(i) for i in indices] for leaf, stream in inputs.items()})
+        values.update({leaf: stream.load_all(indices) for leaf, stream in inputs.items()})
         if self.checks:
             self.vectors.evaluate(self.checks, values)
             self.code.jump_if(self._any_unusual(values), leave)
         self.vectors.evaluate(self.quick, values)
         for stream, node in zip(outputs, self.quick, strict=True):
-            for copy, index in enumerate(indices):
-                stream.store(index, values[node][copy % len(values[node])])
+            stream.store_all(indices, values[node])
         position.set(indices[0] + self.copies * self.vectors.lanes)
 
     def _any_unusual(self, values: Values) -> Value:

@@ -1,10 +1,11 @@
 """Compiles generated functions, in engines of nonlin's own, since Numba may share the process."""
 
+import contextlib
 import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
@@ -72,13 +73,28 @@ def _engine(target: Target) -> tuple[Any, Any]:
     return engine, machine
 
 
+@contextlib.contextmanager
+def _in_written_order() -> Iterator[None]:
+    """LLVM's scheduler would undo the interleaving of vectors, at a cost of up to a third in speed.
+
+    The switch is for the whole process, so it is put back at once. Code that another library
+    compiles meanwhile is still right.
+    """
+    llvm.set_option("nonlin", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("nonlin", "-enable-misched=true")
+
+
 def compile_function(code: Function, target: Target) -> int:
     """The address of the compiled function, which stays valid for the life of the process."""
     with _compiling:
         engine, machine = _engine(target)
         module = to_module(code, target, machine)
         engine.add_module(module)
-        engine.finalize_object()
+        with _in_written_order():
+            engine.finalize_object()
         address: int = engine.get_function_address(code.name)
         engine.remove_module(module)  # Frees the IR, and keeps the machine code.
         return address

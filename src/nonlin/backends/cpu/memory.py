@@ -1,9 +1,10 @@
 """Loads and stores vectors of any dtype and layout, never touching a byte past an array's end."""
 
+import math
 from dataclasses import dataclass, replace
 
 from nonlin.backends.cpu.ir import Integer, Value, mangled, vector
-from nonlin.backends.cpu.signature import ITEM_BYTES, Layout, Operand, Signature
+from nonlin.backends.cpu.signature import ITEM_BYTES, Layout, Operand, Signature, Sweep
 from nonlin.backends.cpu.vectors import Vectors
 
 _ELEMENTS = {"bool": "i8", "float16": "i16", "bfloat16": "i16", "float32": "float", "float64": "double"}
@@ -17,6 +18,7 @@ class Stream:
     operand: Operand
     pointer: Value
     stride: Integer
+    paired: bool = False  # See `pairs_up`.
 
     @property
     def uniform(self) -> bool:
@@ -28,8 +30,13 @@ class Stream:
     def load(self, index: Value, count: Value | None = None) -> Value:
         code = self.vectors.code
         if self.uniform:
-            return self._widened(self.vectors.splat(self.pointer.load(self._element)))
-        if count is None or self.operand.layout is Layout.STRIDED or self._has_masks:
+            value = self._widened(self.vectors.splat(self.pointer.load(self._element)))
+            if self.paired:
+                return code.select(
+                    code.compare("fcmp uno", value, value), self.vectors.constant(math.nan), value
+                )
+            return value
+        if count is None or self.operand.layout is Layout.STRIDED:
             return self._widened(self._read(index, count))
         stored = code.variable(Value(code, self._type, "poison"))
         with code.when(count >= self.vectors.lanes):
@@ -47,6 +54,48 @@ class Stream:
             self._write(index, stored, None)
         with code.when(count < self.vectors.lanes):
             self._write(index, stored, count)
+
+    def load_all(self, indices: list[Value], count: Value | None = None) -> list[Value]:
+        """Consecutive vectors."""
+        if self.uniform or not self.paired or len(indices) % 2:
+            return [self.load(index, count) for index in indices]
+        vectors = self.vectors
+        pairs = [(self.pointer + index * self.stride).load(vectors.integers) for index in indices[::2]]
+        halves = [half for pair in pairs for half in (vectors.code.binary("shl", pair, 16), pair & -0x10000)]
+        return [half.cast("bitcast", vectors.floats) for half in halves]
+
+    def store_all(self, indices: list[Value], values: list[Value], count: Value | None = None) -> None:
+        """Consecutive vectors, or one value in all of them."""
+        values = (values * len(indices))[: len(indices)]
+        if not self.paired or len(indices) % 2:
+            for index, value in zip(indices, values, strict=True):
+                self.store(index, value, count)
+            return
+        for index, even, odd in zip(indices[::2], values[::2], values[1::2], strict=True):
+            (self.pointer + index * self.stride).store(self._rounded_pair(even, odd))
+
+    def _rounded_pair(self, even: Value, odd: Value) -> Value:
+        """Both vectors rounded to bfloat16 at once, on 16-bit lanes, with ties to even."""
+        code, lanes = self.vectors.code, self.vectors.lanes
+        words = vector(2 * lanes, "i16")
+        even, odd = self.vectors.bits(even), self.vectors.bits(odd)
+        alternating = [lane + 2 * lanes * (lane % 2) for lane in range(2 * lanes)]
+
+        def blend(first: Value, second: Value) -> Value:
+            return self.vectors.shuffle(
+                first.cast("bitcast", words), alternating, second.cast("bitcast", words)
+            )
+
+        kept, dropped = blend(code.binary("lshr", even, 16), odd), blend(even, code.binary("shl", odd, 16))
+        return kept - code.compare("icmp ugt", dropped | (kept & 1), 0x8000).cast("sext", words)
+
+    def prefetch(self, index: Value, elements: int) -> None:
+        """A hint, which cannot fault wherever it points."""
+        if self.operand.layout is Layout.DENSE:
+            code, start = self.vectors.code, self.pointer + index * self.stride
+            read, every_cache, data = (code.literal("i32", flag) for flag in (0, 3, 1))
+            for line in range(0, elements * ITEM_BYTES[self.operand.dtype], 64):
+                code.intrinsic("void", "prefetch.p0", start + line, read, every_cache, data)
 
     def store_scalar(self, value: Value) -> None:
         self.pointer.store(self.vectors.lane(self._narrowed(value), 0))
@@ -123,6 +172,21 @@ class Stream:
         return value
 
 
+def pairs_up(signature: Signature) -> bool:
+    """Whether to take two vectors as the even and the odd elements of one load, which needs no shuffle.
+
+    Every array must then be dense bfloat16. Its NaNs have no low bits that rounding could carry
+    into the sign, and a parameter's NaN is replaced by one that has none.
+    """
+    arrays = {operand for operand in signature.operands if operand.layout is not Layout.UNIFORM}
+    masks = any(operand.dtype == "bool" for operand in signature.operands)
+    return (
+        arrays == {Operand("bfloat16", Layout.DENSE)}
+        and signature.sweep is not Sweep.ACROSS_ROWS
+        and not masks
+    )
+
+
 def open_streams(vectors: Vectors, signature: Signature, pointers: Value, strides: Value) -> list[Stream]:
     """The kernel's operands, with `strides` the distances between lanes."""
     return [
@@ -131,6 +195,7 @@ def open_streams(vectors: Vectors, signature: Signature, pointers: Value, stride
             operand,
             pointers.word(i).load("ptr"),
             ITEM_BYTES[operand.dtype] if operand.layout is Layout.DENSE else strides.word(i).load(),
+            pairs_up(signature),
         )
         for i, operand in enumerate(signature.operands)
     ]

@@ -6,10 +6,10 @@ from nonlin.backends.cpu.signature import Signature, Stash
 from nonlin.graph.nodes import REDUCTIONS, Node, const, walk
 from nonlin.graph.program import varying_along_row
 
-_WORTH_STASHING = 10  # operations
+_WORTH_STASHING = 16  # nodes
 
 
-@dataclass
+@dataclass(eq=False)
 class Pass:
     reductions: list[Node]
     outputs: list[int] = field(default_factory=list)
@@ -49,7 +49,7 @@ def plan_passes(signature: Signature, outputs: list[Node]) -> tuple[list[Pass], 
 
     stashed, first = const(0.0), len(passes)
     if signature.stash is not Stash.NOWHERE:
-        stashed, first = _costliest_shared([walk(r, per_row) for r in roots], per_row) or (stashed, first)
+        stashed, first = _best_stash(roots, per_row) or (stashed, first)
     for index, step in enumerate(passes):
         available = per_row | {stashed} if index > first else per_row
         computed = walk(roots[index], available)
@@ -69,14 +69,14 @@ def _inputs_of(computed: list[Node], roots: list[Node]) -> list[Node]:
     return list(dict.fromkeys([*roots, *(arg for node in computed for arg in node.args)]))
 
 
-def _costliest_shared(computed: list[list[Node]], per_row: set[Node]) -> tuple[Node, int] | None:
-    """The costliest value that several passes compute, and the first pass that does."""
-    first: dict[Node, int] = {}
-    shared = []
-    for index, nodes in enumerate(computed):
-        for node in nodes:
-            if first.setdefault(node, index) < index and not node.is_condition:
-                shared.append(node)
-    cost = {node: sum(bool(n.args) for n in walk([node], per_row)) for node in shared}
-    best = max(cost, key=cost.__getitem__, default=None)
-    return (best, first[best]) if best is not None and cost[best] >= _WORTH_STASHING else None
+def _best_stash(roots: list[list[Node]], per_row: set[Node]) -> tuple[Node, int] | None:
+    """The value that spares later passes the most work, and the first pass that computes it."""
+    computed = [walk(wanted, per_row) for wanted in roots]
+    first = {node: index for index, nodes in reversed(list(enumerate(computed))) for node in nodes}
+
+    def saving(node: Node) -> int:
+        later = range(first[node] + 1, len(roots))
+        return sum(len(computed[i]) - len(walk(roots[i], per_row | {node})) for i in later)
+
+    best = max((node for node in first if not node.is_condition), key=saving)
+    return (best, first[best]) if saving(best) >= _WORTH_STASHING else None

@@ -19,7 +19,7 @@ from nonlin.graph.expansion import expand
 from nonlin.graph.nodes import Node
 
 _MOST_ROWS = 256
-_BLOCK_BYTES = SCRATCH_BYTES // 4  # Leaves room in the cache for the inputs and the output.
+_BLOCK_BYTES = SCRATCH_BYTES // 8  # Leaves room in the cache for the inputs and the output.
 
 
 class Place(NamedTuple):
@@ -32,8 +32,12 @@ class Place(NamedTuple):
 class Accumulator:
     """A running maximum, or a running sum with Kahan's correction, whose error ignores the length."""
 
-    def __init__(self, vectors: Vectors, node: Node, total: Value, correction: Value) -> None:
-        self.vectors, self.code, self.summing = vectors, vectors.code, node.op == "row_sum"
+    def __init__(self, kernel: "RowKernel", node: Node, total: Value, correction: Value) -> None:
+        vectors = self.vectors = kernel.vectors
+        self.code, self.summing = vectors.code, node.op == "row_sum"
+        term = node.args[0]
+        self.counting = term.op == "where" and term.args[1].is_const(1) and term.args[2].is_const(0)
+        self.is_result = node in kernel.outputs
         self.total, self.correction = total, correction  # Addresses.
         self.neutral = vectors.constant(0.0 if self.summing else -math.inf)
 
@@ -49,16 +53,17 @@ class Accumulator:
     def add(self, term: Value) -> None:
         code, floats = self.code, self.vectors.floats
         before = self.total.load(floats)
-        if not self.summing:
+        if not self.summing or self.counting:
             self.total.store(self.combine(before, term))
             return
         term = code.binary("fadd", term, self.correction.load(floats))
         after = code.binary("fadd", before, term)
         lost = code.binary("fadd", code.binary("fsub", before, after), term)
         self.total.store(after)
-        # An infinite total loses NaN, or an infinity of the other sign, which must not come back in.
-        usable = code.compare("fcmp olt", code.lanewise("fabs", lost), self.vectors.constant(math.inf))
-        self.correction.store(code.select(usable, lost, self.neutral))
+        if self.is_result:  # An infinite total loses NaN, which must not come back in.
+            usable = code.compare("fcmp olt", code.lanewise("fabs", lost), self.vectors.constant(math.inf))
+            lost = code.select(usable, lost, self.neutral)
+        self.correction.store(lost)
 
 
 class RowKernel:
@@ -128,19 +133,18 @@ class RowKernel:
         leaves = dict(zip(self.signature.leaves, streams, strict=False))
         outputs = streams[len(leaves) :]
         for leaf in step.leaves:
-            values[leaf] = [leaves[leaf].load(index, at.present) for index in at.indices]
+            values[leaf] = leaves[leaf].load_all(at.indices, at.present)
         stash, stash_count = outputs[0], at.present
         if self.signature.stash is Stash.STACK:  # Padded, so whole vectors always fit.
             dense = Operand(self.signature.precision.name, Layout.DENSE)
             stash, stash_count = Stream(self.vectors, dense, scratch, self.item), None
         if step.reads_stash:
-            values[self.stashed] = [stash.load(index, stash_count) for index in at.indices]
+            values[self.stashed] = stash.load_all(at.indices, stash_count)
         written = [(outputs[i], self.outputs[i], at.present) for i in step.outputs]
         written += [(stash, self.stashed, stash_count)] if step.writes_stash else []
         self.vectors.evaluate([node for _, node, _ in written] + [r.args[0] for r in step.reductions], values)
         for stream, node, count in written:
-            for copy, index in enumerate(at.indices):
-                stream.store(index, values[node][copy % len(values[node])], count)
+            stream.store_all(at.indices, values[node], count)
 
     def reduced_outputs(self, step: Pass, block: list[Stream]) -> list[tuple[Stream, Node, Value]]:
         """The outputs with one value for each row that this pass writes, and their row strides."""
@@ -169,14 +173,26 @@ class AlongRows(RowKernel):
                 n: [vectors.splat((self.slots[n] + row * self.item).load(vectors.scalar))] for n in step.known
             }
             running = {
-                node: Accumulator(vectors, node, code.allocate(vectors.floats), code.allocate(vectors.floats))
+                node: Accumulator(self, node, code.allocate(vectors.floats), code.allocate(vectors.floats))
                 for node in step.reductions
             }
             for accumulator in running.values():
                 accumulator.clear()
 
+            # The passes beside the second do little arithmetic, so it fetches their memory for them.
+            leaves = len(self.signature.leaves)
+            upcoming = [
+                s.moved(self.block * d) for s, d in zip(streams[:leaves], self.row_strides, strict=False)
+            ]
+            upcoming += [
+                s for s, one in zip(streams[leaves:], self.signature.reduced, strict=True) if not one
+            ]
+
             def body(at: Place) -> None:
                 values = dict(known)
+                if step in self.passes[1:2] and at.present is None:
+                    for stream in upcoming:
+                        stream.prefetch(at.indices[0], len(at.indices) * vectors.lanes)
                 self.compute(step, streams, scratch, at, values)
                 for node, accumulator in running.items():
                     terms = (values[node.args[0]] * len(at.indices))[: len(at.indices)]
@@ -211,7 +227,7 @@ class AcrossRows(RowKernel):
 
         def accumulator(node: Node, row: Value) -> Accumulator:
             offset = row * self.item
-            return Accumulator(vectors, node, self.slots[node] + offset, corrections[node] + offset)
+            return Accumulator(self, node, self.slots[node] + offset, corrections[node] + offset)
 
         def known(rows: list[Value]) -> Values:
             return {

@@ -115,13 +115,15 @@ class Vectors:
     def lane(self, value: Value, index: int) -> Value:
         return self.code.emit(value.type[:-1].split(" x ")[1], f"extractelement {value}, i32 {index}")
 
-    def _shuffle(self, value: Value, order: Sequence[int]) -> Value:
-        return self.code.emit(value.type, f"shufflevector {value}, {value}, {self._listed('i32', order)}")
+    def shuffle(self, value: Value, order: Sequence[int], second: Value | None = None) -> Value:
+        return self.code.emit(
+            value.type, f"shufflevector {value}, {second or value}, {self._listed('i32', order)}"
+        )
 
     def splat(self, scalar: Value) -> Value:
         type = vector(self.lanes, scalar.type)
         first = self.code.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
-        return self._shuffle(first, [0] * self.lanes)
+        return self.shuffle(first, [0] * self.lanes)
 
     def gather(self, addresses: Sequence[Value], element: str) -> Value:
         result = Value(self.code, vector(self.lanes, element), "poison")
@@ -143,7 +145,7 @@ class Vectors:
         """All lanes combined pairwise into one scalar."""
         half = self.lanes // 2
         while half:
-            value = combine(value, self._shuffle(value, [lane ^ half for lane in range(self.lanes)]))
+            value = combine(value, self.shuffle(value, [lane ^ half for lane in range(self.lanes)]))
             half //= 2
         return self.lane(value, 0)
 

@@ -32,12 +32,11 @@ def min_(precision: Precision, a: Node, b: Node) -> Node:
 
 @approximation
 def absorbed(precision: Precision, a: Node, partner: Node) -> Node:
-    """`a` as a factor of `times`: zero if it is not finite and its partner is zero."""
+    """`a` as a factor of `times`: zero if its partner is."""
     if a.varies and not partner.varies:  # A parameter is cheaper to check than an array.
         size = p.usually(abs(partner), precision.tiny, precision.max)
-    else:
-        a, size = apply("usually_finite", a), abs(partner)
-    return p.where(p.equal(size, 0) & ~(abs(a) <= precision.max), 0, a)
+        return p.where(p.equal(size, 0), p.copysign(0, a), a)
+    return apply("unless_finite", a, p.where(p.equal(partner, 0), p.copysign(0, a), a))
 
 
 @approximation
@@ -47,8 +46,9 @@ def times(precision: Precision, a: Node, b: Node) -> Node:
 
 @approximation
 def over(precision: Precision, a: Node, b: Node) -> Node:
-    quotient = apply("usually_finite", a / b)
-    return p.where(p.isnan(quotient) & ~p.isnan(a) & ~p.isnan(b), 0, quotient)
+    quotient = a / b
+    indeterminate = p.isnan(quotient) & ~p.isnan(a) & ~p.isnan(b)
+    return apply("unless_finite", quotient, p.where(indeterminate, 0, quotient))
 
 
 @approximation

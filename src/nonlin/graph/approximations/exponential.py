@@ -53,14 +53,10 @@ def exp(precision: Precision, x: Node, rate: float | None = None) -> Node:
     normal = bits.add(mantissa, bits.shift_left(shifted, precision.fraction_bits))
     # Two factors reach the subnormals and infinity, which one cannot.
     first = p.copysign(precision.bias // 2, k)
-    extreme = mantissa * bits.power_of_two(precision, first) * bits.power_of_two(precision, k - first)
+    # Underflowing to zero takes processors far longer than multiplying by it.
+    kept = p.where(k <= -(precision.bias + precision.fraction_bits + 1), 0, mantissa)
+    extreme = kept * bits.power_of_two(precision, first) * bits.power_of_two(precision, k - first)
     return p.where(abs(x) <= precision.exp_limit / abs(rate or 1), normal, extreme)
-
-
-@approximation
-def scaled_exp(precision: Precision, x: Node, rate: float) -> Node:
-    """e^(rate * x), to within what moving x by an ULP explains."""
-    return exp(precision, x, rate)
 
 
 @approximation
@@ -68,30 +64,57 @@ def exp2(precision: Precision, x: Node) -> Node:
     return exp(precision, x, LN2)
 
 
+def _flushed(precision: Precision, x: Node, rate: float | None, boost: int) -> Node:
+    """2^boost * e^(rate * x). Its scale is a bare exponent field: all zeros is 0, and all ones inf."""
+    vanishes = -(precision.bias + boost) * LN2 / (rate or 1)
+    x = p.maximum(x, vanishes) if vanishes < 0 else p.minimum(x, vanishes)
+    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias + boost, rate)
+    mantissa = p.polynomial(r, series(EXP[precision.bits], rate))
+    return mantissa * bits.shift_left(shifted, precision.fraction_bits)
+
+
+def short_of_overflow(precision: Precision, x: Node) -> Node:
+    usual = precision.exp_limit
+    return p.minimum(p.usually(x, -usual, usual), (precision.bias + 1) * LN2 + 1e-3)
+
+
+@approximation
+def flushed_exp(precision: Precision, x: Node) -> Node:
+    return _flushed(precision, short_of_overflow(precision, x), None, 0)
+
+
+@approximation
+def decay(precision: Precision, x: Node, rate: float) -> Node:
+    """e^(rate * x) for x >= 0 > rate, flushed, to within what moving x by an ULP explains."""
+    return _flushed(precision, x, rate, 0)
+
+
+def softmax_rate(precision: Precision) -> float | None:
+    """float32's ln(2) happens to be so close that one step adds only |x| / 20 ULP."""
+    return 1.0 if precision.bits == 32 else None
+
+
 @approximation
 def exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
-    """2^boost * e^x for x <= 0, or zero where that is no normal float. As quick at -inf as at -1."""
-    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias + boost)
-    mantissa = p.polynomial(r, series(EXP[precision.bits], None))
-    scale = bits.shift_left(shifted, precision.fraction_bits)
-    return p.where(x < -precision.exp_limit - boost * LN2, 0, mantissa * scale)
+    """2^boost * e^x for x <= 0, flushed. As quick at -inf as at -1."""
+    return _flushed(precision, x, softmax_rate(precision), boost)
 
 
-def expm1_parts(precision: Precision, x: Node, rate: float | None = None) -> tuple[Node, Node]:
-    """2^k and (e^(rate * r) - 1) / rate, for an x that keeps 2^k normal."""
-    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias, rate)
-    curve = p.polynomial(r, [c / (rate or 1) for c in series(EXP[precision.bits], rate)[2:]])
-    return bits.shift_left(shifted, precision.fraction_bits), p.fma(r * r, curve, r)
+def _expm1_parts(precision: Precision, x: Node) -> tuple[Node, Node]:
+    """2^k and e^r - 1, for an x that keeps 2^k normal."""
+    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias)
+    excess = p.fma(r * r, p.polynomial(r, EXP[precision.bits]), r)
+    return bits.shift_left(shifted, precision.fraction_bits), excess
 
 
 @approximation
 def expm1(precision: Precision, x: Node) -> Node:
     limit = precision.exp_limit
     x = p.usually(x, -limit, limit)
-    scale, excess = expm1_parts(precision, p.clip(x, -limit, limit))
+    scale, excess = _expm1_parts(precision, p.clip(x, -limit, limit))
     result = p.fma(scale, excess, scale - 1)
     # Past the limit, x - limit is exact and small, so its exp needs no care for range.
-    top_scale, top_excess = expm1_parts(precision, p.clip(x - limit, 0, 4))
+    top_scale, top_excess = _expm1_parts(precision, p.clip(x - limit, 0, 4))
     return p.where(x > limit, p.fma(top_scale, top_excess, top_scale) * math.exp(limit), result)
 
 

@@ -71,7 +71,7 @@ def _usual(precision: Precision, x: Node) -> Node:
 @approximation
 def rough_bell(precision: Precision, x: Node) -> Node:
     x = _usual(precision, x)
-    return apply("scaled_exp", x * x, value=-0.5)
+    return apply("decay", x * x, value=-0.5)
 
 
 def _rough_tail(precision: Precision, x: Node) -> Node:

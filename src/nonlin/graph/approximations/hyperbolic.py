@@ -3,8 +3,9 @@
 import math
 
 from nonlin.graph import primitives as p
-from nonlin.graph.approximations.coefficients import COSH, TANH_REMAINDER
-from nonlin.graph.approximations.exponential import LN2, expm1_parts
+from nonlin.graph.approximations import bits
+from nonlin.graph.approximations.coefficients import COSH, TANH, TANH_REMAINDER
+from nonlin.graph.approximations.exponential import LN2, reduce
 from nonlin.graph.approximations.table import approximation
 from nonlin.graph.nodes import Node
 from nonlin.graph.precision import Precision
@@ -12,10 +13,12 @@ from nonlin.graph.precision import Precision
 
 @approximation
 def tanh(precision: Precision, x: Node) -> Node:
-    """h / (h + 1) with h = (e^2x - 1) / 2, which damps the error of h for positive x."""
-    scale, excess = expm1_parts(precision, p.minimum(abs(x), 20), rate=2.0)
-    h = p.fma(scale, excess, p.fma(scale, 0.5, -0.5))
-    return p.copysign(h / (h + 1), x)
+    """The addition formula for x = k * ln(2) / 2 + r, in which tanh(k * ln(2) / 2) = (2^k - 1) / (2^k + 1)."""
+    shifted, _, r = reduce(precision, p.clip(x, -20, 20), precision.shifter + precision.bias, rate=2.0)
+    scale = bits.shift_left(shifted, precision.fraction_bits)
+    t = r * p.polynomial(r * r, (1.0, *TANH[precision.bits]))
+    above, below = scale + 1, -(1 - scale)  # Negated, so that tanh(-0.0) is -0.0.
+    return p.fma(above, t, below) / p.fma(below, t, above)
 
 
 @approximation

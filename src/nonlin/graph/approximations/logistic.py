@@ -1,49 +1,47 @@
 """The sigmoid and its relatives. Those of one argument share one exp."""
 
 from nonlin.graph import primitives as p
+from nonlin.graph.approximations.exponential import short_of_overflow
 from nonlin.graph.approximations.table import approximation
 from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
 
-def _odds(precision: Precision, x: Node) -> tuple[Node, Node, Node]:
-    """Weights for and against, with sigmoid(x) = for / (for + against), and their sum."""
-    x = p.usually(x, -precision.exp_limit, precision.exp_limit)
-    far = x < -precision.exp_limit  # e^-x would overflow, so divide through by it.
-    e = p.exp(p.where(far, x, -x))
-    return p.where(far, e, 1), p.where(far, 1, e), 1 + e
+def _one_plus_exp(x: Node) -> Node:
+    return apply("fused_add", p.flushed_exp(x), 1)
 
 
 @approximation
 def sigmoid(precision: Precision, x: Node) -> Node:
-    favour, _, total = _odds(precision, x)
-    return favour / total
+    return 1 / _one_plus_exp(-x)
 
 
 @approximation
 def scaled_sigmoid(precision: Precision, factor: Node, x: Node, product: str) -> Node:
     """factor * sigmoid(x) in one division. `product` is "mul" or "times"."""
-    favour, _, total = _odds(precision, x)
-    return apply(product, factor, favour) / total
+    total = _one_plus_exp(-x)
+    if product == "times" and factor is x:  # exp's own bound on x keeps the factor finite.
+        factor = -short_of_overflow(precision, -x)
+    elif product == "times":
+        factor = apply("unless_finite", factor, p.where(total > precision.max, p.copysign(0, factor), factor))
+    return factor / total
 
 
 @approximation
 def sigmoid_slope(precision: Precision, x: Node) -> Node:
-    favour, against, total = _odds(precision, x)
-    value = favour / total
-    # Either the favourable weight is 1 or the total is, so no second division is needed.
-    return against * value * p.where(x < -precision.exp_limit, 1, value)
+    e, value = p.flushed_exp(-x), p.sigmoid(x)
+    return p.minimum(e, precision.max) * value * value
 
 
 @approximation
 def softplus(precision: Precision, x: Node) -> Node:
-    return p.log1p_unit(p.exp(-abs(x))) + p.maximum(x, 0)
+    return p.log1p_unit(p.flushed_exp(-abs(x))) + p.maximum(x, 0)
 
 
 def _tanh_softplus_parts(precision: Precision, x: Node) -> tuple[Node, Node]:
     """e = e^x and n = e(e + 2), with tanh(softplus(x)) = n / (n + 2)."""
     limit = precision.exp_limit / 2
-    e = p.exp(p.minimum(p.usually(x, -limit, limit), limit))
+    e = p.flushed_exp(p.minimum(p.usually(x, -limit, limit), limit))
     return e, p.fma(e, e, e + e)
 
 
