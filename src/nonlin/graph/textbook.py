@@ -8,7 +8,7 @@ from nonlin.graph.simplification import simplified, simplify
 
 
 def stabilise(root: Node) -> Node:
-    return simplify(rewrite([root], lambda node: _stable(simplified(node))))[0]
+    return simplify(rewrite([root], lambda node: simplified(_stable(simplified(node)))))[0]
 
 
 def _stable(node: Node) -> Node:
