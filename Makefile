@@ -2,10 +2,15 @@ PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-slow lint bench accuracy
+.PHONY: demo gallery test test-slow lint bench accuracy
 
 demo: .venv/demo.installed
-	$(BIN)/python examples/backprop.py
+	$(BIN)/python -m nonlin compare digits --report build/demo/digits.html
+	$(BIN)/python -m nonlin plot mish swish --xlim -5 1 --output build/demo/mish-swish.png
+	$(BIN)/python -c "from examples.backprop import compare_mish_speed; compare_mish_speed()"
+
+gallery: .venv/demo.installed
+	$(BIN)/python -m tools.gallery
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest -q -n auto --dist loadgroup

@@ -1,0 +1,117 @@
+"""`nonlin compare`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from nonlin.cli import output
+
+_TABLE, _EXPERIMENT, _RUNNING = "The table", "The experiment", "Running"
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> object:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+def compare(
+    source: Annotated[
+        str, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or xlsx file, or digits.")
+    ],
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="What to predict: a name, or a position from 1.")
+    ] = None,
+    activations: Annotated[str | None, Option(metavar="LIST", help="Such as relu,mish,swish:beta=2.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")] = False,
+    drop: Annotated[list[str] | None, _option(_TABLE, "Leave a column out. Repeatable.", "COLUMN")] = None,
+    number: Annotated[
+        list[str] | None, _option(_TABLE, "Use a column as numbers. Repeatable.", "COLUMN")
+    ] = None,
+    category: Annotated[
+        list[str] | None, _option(_TABLE, "Use a column as labels. Repeatable.", "COLUMN")
+    ] = None,
+    header: Annotated[bool | None, _option(_TABLE, "Whether there is a header, if that is unclear.")] = None,
+    decimal: Annotated[str | None, _option(_TABLE, "The decimal mark, if that is unclear.", ".|,")] = None,
+    sheet: Annotated[str | None, _option(_TABLE, "The sheet of an xlsx file.", "NAME")] = None,
+    task: Annotated[str | None, _option(_EXPERIMENT, "classification or regression.", "NAME")] = None,
+    metric: Annotated[str | None, _option(_EXPERIMENT, "accuracy, balanced_accuracy or r2.", "NAME")] = None,
+    group: Annotated[
+        str | None, _option(_EXPERIMENT, "Keep rows that share its value together.", "COLUMN")
+    ] = None,
+    ordered: Annotated[
+        bool, _option(_EXPERIMENT, "Rows are in time order: always test on later ones.", None, "--ordered")
+    ] = False,
+    folds: Annotated[int | None, _option(_EXPERIMENT, "The number of folds.", "N")] = None,
+    hidden: Annotated[
+        str | None, _option(_EXPERIMENT, "Hidden layers' sizes. Default: 64,64.", "LIST")
+    ] = None,
+    steps: Annotated[int | None, _option(_EXPERIMENT, "Training steps for each network.", "N")] = None,
+    seed: Annotated[int, _option(_EXPERIMENT, "For folds, weights and batches. Default: 0.", "N")] = 0,
+    jobs: Annotated[int, _option(_RUNNING, "Workers. Default: one for each core.", "N", "--jobs", "-j")] = -1,
+    scheduler: Annotated[str | None, _option(_RUNNING, "Run on this Dask cluster.", "ADDRESS")] = None,
+    cache: Annotated[
+        Path | None, _option(_RUNNING, "Keep finished runs here, and reuse them.", "DIR")
+    ] = None,
+) -> None:
+    """Train a network with each activation, and say which is best, or that it is a tie.
+
+    A table may have up to 100 MB, 500,000 rows, 2,000 columns and 10,000,000 cells.
+    """
+    try:
+        with output.plain_errors():
+            from sklearn.model_selection import TimeSeriesSplit
+
+            from nonlin import comparison
+            from nonlin.comparison.display import terminal
+            from nonlin.comparison.loading import load
+
+            if report is not None:
+                _check_report(report)
+            kinds = {"drop": drop, "number": number, "category": category}
+            data = load(
+                source,
+                target,
+                group=group,
+                task=task,
+                kinds={name: kind for kind, names in kinds.items() for name in names or ()},
+                header=header,
+                decimal=decimal,
+                sheet=sheet,
+            )
+            result = comparison.compare(
+                data,
+                activations=activations,
+                metric=metric,
+                cv=TimeSeriesSplit(10 if folds is None else folds) if ordered else folds,
+                seed=seed,
+                hidden_layer_sizes=_sizes(hidden),
+                steps=steps,
+                n_jobs=jobs,
+                scheduler=scheduler,
+                cache=cache,
+            )
+            if as_json:
+                print(result.to_json())
+            else:
+                output.show(terminal.renderable(result))
+            if report is not None:
+                result.save_report(report)
+                output.say(f"Wrote {report}")
+    except KeyboardInterrupt:
+        advice = "the same command goes on from here" if cache else "with --cache DIR, finished runs are kept"
+        output.fail(f"interrupted; {advice}", 130)
+
+
+def _check_report(report: Path) -> None:
+    if report.suffix.lower() not in (".html", ".htm") and report.is_file():
+        output.fail(f"{report} exists and is not an HTML page, so the report will not replace it")
+    output.check_destination(report)
+
+
+def _sizes(listing: str | None) -> list[int] | None:
+    if listing is not None and not re.fullmatch(r" *\d+ *(, *\d+ *)*", listing):
+        raise ValueError(f"--hidden takes whole numbers with commas between, such as 64,64, not {listing!r}")
+    return None if listing is None else [int(size) for size in listing.split(",")]

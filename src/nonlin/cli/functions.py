@@ -1,0 +1,74 @@
+"""`nonlin list`, `nonlin show` and `nonlin plot`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+import nonlin
+from nonlin.cli import output
+from nonlin.facts.sheet import describe, outline
+
+
+def list_functions() -> None:
+    """List the built-in functions."""
+    headings = (Column("name", no_wrap=True), Column("kind", no_wrap=True))
+    table = Table(*headings, Column("definition", overflow="fold"), box=None, pad_edge=False)
+    for facts in map(outline, nonlin.names()):
+        table.add_row(Text(facts.name, "bold"), facts.kind, Text(facts.summary))
+    output.show(table)
+
+
+def show(name: Annotated[str, typer.Argument(help="Such as mish, or swish:beta=2.")]) -> None:
+    """Show a function's formula, derivative, parameters, range, minimum, kinks and gain."""
+    with output.plain_errors():
+        facts = describe(name)
+    table = Table(
+        Column(style="bold", no_wrap=True),
+        Column(overflow="fold"),
+        box=None,
+        show_header=False,
+        pad_edge=False,
+    )
+    for heading, text in facts.rows().items():
+        table.add_row(heading, Text(text))
+    output.show(Group(Text(facts.name, "bold"), Text(f"{facts.summary} {facts.remarks}"), "", table))
+
+
+def plot(
+    names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
+    xlim: Annotated[tuple[float, float], typer.Option(metavar="LOW HIGH", help="The range of x.")] = (-5, 5),
+    path: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "--out",
+            "-o",
+            help="A .png or .svg file. By default, a PNG named after the functions.",
+        ),
+    ] = None,
+) -> None:
+    """Draw values and derivatives, and zoom in on where the two most alike differ."""
+    import matplotlib
+
+    from nonlin import plotting
+
+    matplotlib.use("agg")
+    with output.plain_errors():
+        path = path or _unused(re.sub(r"[^\w.]+", "-", "-".join(names))[:80])
+        output.check_destination(path)
+        plotting.plot(",".join(names), xlim, path=path)
+    output.say(f"Wrote {path}")
+
+
+def _unused(stem: str) -> Path:
+    """A name that nobody asked for must not replace a file."""
+    path, copy = Path(f"{stem}.png"), 1
+    while path.exists():
+        copy += 1
+        path = Path(f"{stem}-{copy}.png")
+    return path

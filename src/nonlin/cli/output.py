@@ -1,0 +1,47 @@
+"""Printing, and ending with one line where the user can put something right."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.console import Console, RenderableType
+
+
+def show(content: RenderableType) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may be beyond the locale.
+    # In a file or a pipe, nothing needs wrapping.
+    Console(width=None if sys.stdout.isatty() else 240, highlight=False).print(content)
+
+
+def say(message: str) -> None:
+    """One line on standard error, which leaves standard output to the result."""
+    print("".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    say(f"nonlin: {message}")
+    raise typer.Exit(status)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise  # `main` says what to install.
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (ValueError, TypeError, ImportError) as error:
+        fail(str(error))
+
+
+def check_destination(path: Path) -> None:
+    """Find out before the work, not after it, that its result has nowhere to go."""
+    if path.is_dir():
+        fail(f"{path} is a folder: give a file's name")
+    path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,6 @@
+"""Which activation is best on this data? An experiment that admits a tie."""
+
+from nonlin.comparison.experiment import DEFAULT_ACTIVATIONS, compare
+from nonlin.comparison.result import Comparison, Result
+
+__all__ = ["DEFAULT_ACTIVATIONS", "Comparison", "Result", "compare"]

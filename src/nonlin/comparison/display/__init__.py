@@ -1,0 +1,1 @@
+"""Shows a Comparison: in a terminal, in a notebook and as a page."""

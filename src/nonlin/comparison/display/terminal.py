@@ -1,0 +1,44 @@
+"""The table for a terminal."""
+
+import io
+
+from rich import box
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from nonlin.comparison.display import wording
+from nonlin.comparison.result import Comparison
+
+
+def literal(text: str, style: str = "") -> Text:
+    """Text that neither Rich nor the terminal takes for an instruction."""
+    return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text), style)
+
+
+def renderable(comparison: Comparison) -> Group:
+    columns = wording.table(comparison)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
+    for heading in columns:
+        is_words = heading in ("activation", "standing", "setting")
+        table.add_column(
+            f"{heading} " if is_words else heading, justify="left" if is_words else "right", overflow="fold"
+        )
+    for position, row in enumerate(zip(*columns.values(), strict=True)):
+        is_baseline = position == len(comparison.results)
+        style = "dim" if is_baseline else "bold" if row[0] == comparison.winner else ""
+        table.add_row(*map(literal, row), style=style)
+    return Group(
+        literal(wording.headline(comparison)),
+        *(literal(remark, "dim") for remark in wording.remarks(comparison)),
+        "",
+        table,
+        "",
+        literal(comparison.verdict, "bold"),
+    )
+
+
+def as_text(comparison: Comparison) -> str:
+    output = io.StringIO()
+    Console(file=output, width=110, color_system=None, force_jupyter=False).print(renderable(comparison))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -1,0 +1,118 @@
+"""Splits the rows, once for all activations."""
+
+import numbers
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import model_selection
+
+from nonlin.comparison.dataset import Dataset
+
+VALIDATION_SHARE = 0.15
+_LARGE = 1_000  # From this many rows, a tenth of them is enough to score on.
+
+Rows = NDArray[np.intp]
+
+
+class Fold(NamedTuple):
+    """`fit` and `validation` are parts of `train`. No choice is made on `test`."""
+
+    train: Rows
+    test: Rows
+    fit: Rows
+    validation: Rows
+    seed: int
+
+
+def make_folds(data: Dataset, cv: Any, seed: int) -> tuple[list[Fold], str]:
+    """The folds, and a description of them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # The dataset's notes say so.
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")  # That is checked below.
+        splits, description = _splits(data, cv, seed)
+    if len(splits) < 2:
+        raise ValueError(f"cv must give at least 2 splits, for an interval, but it gave {len(splits)}")
+    for train, test in splits:
+        if len(train) < 4 or not len(test):
+            raise ValueError(f"too few rows: a fold has {len(train)} to train on and {len(test)} to test on")
+        if np.intersect1d(train, test).size:
+            raise ValueError("cv puts a row in both the training and the test part of a fold")
+        if data.groups is not None and np.intersect1d(data.groups[train], data.groups[test]).size:
+            raise ValueError(
+                "cv splits a group between training and testing: use a splitter such as GroupKFold"
+            )
+    in_time_order = all(train.max() < test.min() for train, test in splits)
+    seeds = np.random.SeedSequence(seed).generate_state(len(splits)) >> 1
+    folds = [
+        Fold(train, test, *_inner_split(data, train, test, in_time_order, int(own)), int(own))
+        for (train, test), own in zip(splits, seeds, strict=True)
+    ]
+    return folds, description
+
+
+def overlap(folds: list[Fold]) -> float:
+    """Test rows per training row: the term that widens a variance for folds that share training data."""
+    return float(np.mean([len(fold.test) / len(fold.train) for fold in folds]))
+
+
+def _splits(data: Dataset, cv: Any, seed: int) -> tuple[list[tuple[Rows, Rows]], str]:
+    if cv is None or isinstance(cv, numbers.Integral):
+        return _shuffled_splits(data, cv if cv is None else int(cv), seed)
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        splits = list(cv.split(data.features, data.y, data.groups))
+        return splits, f"{len(splits)} splits by {type(cv).__name__}"
+    if isinstance(cv, str) or not hasattr(cv, "__iter__"):
+        raise TypeError(f"cv must be a number of folds, a scikit-learn splitter or index pairs, not {cv!r}")
+    # The pairs count the rows as given, including those without a target.
+    splits = [
+        tuple(np.flatnonzero(np.isin(data.kept_rows, _positions(part))) for part in pair) for pair in cv
+    ]
+    return splits, f"{len(splits)} given splits"
+
+
+def _positions(part: Any) -> Any:
+    return np.flatnonzero(part) if np.asarray(part).dtype == bool else part
+
+
+def _shuffled_splits(data: Dataset, count: int | None, seed: int) -> tuple[list[tuple[Rows, Rows]], str]:
+    units, unit = (len(data.y), "rows") if data.groups is None else (len(np.unique(data.groups)), "groups")
+    if units < 3:
+        raise ValueError(
+            f"too few groups: there are {units}, and training, validation and test need one each"
+        )
+    repeats = 2 if count is None and len(data.y) < _LARGE and units > 5 else 1
+    count = min(10 if len(data.y) >= _LARGE else 5, units) if count is None else count
+    if not 2 <= count <= units:
+        raise ValueError(f"the number of folds must be from 2 to the number of {unit}, {units}, not {count}")
+    stratified = data.groups is None and bool(data.classes) and np.bincount(data.y).max() >= count
+    kind = model_selection.StratifiedKFold if stratified else model_selection.KFold
+    kind = kind if data.groups is None else model_selection.GroupKFold
+    random = np.random.RandomState(seed)
+    splits = [
+        split
+        for _ in range(repeats)
+        for split in kind(count, shuffle=True, random_state=random).split(data.features, data.y, data.groups)
+    ]
+    manner = "stratified " if stratified else "" if data.groups is None else "grouped "
+    return splits, f"{count} {manner}folds" + (", drawn twice" if repeats == 2 else "")
+
+
+def _inner_split(data: Dataset, train: Rows, test: Rows, in_time_order: bool, seed: int) -> tuple[Rows, Rows]:
+    """Sets validation rows aside in the way that the test rows were."""
+    random = np.random.default_rng(seed)
+    size = max(2, round(VALIDATION_SHARE * len(train)))
+    if in_time_order:
+        train = np.sort(train)
+        gap = min(test.min() - train[-1] - 1, (len(train) - size) // 2)
+        return train[: -size - gap], train[-size:]
+    if data.groups is not None and len(groups := np.unique(data.groups[train])) > 1:
+        chosen = random.permutation(groups)[: max(1, round(VALIDATION_SHARE * len(groups)))]
+        held = np.isin(data.groups[train], chosen)
+        return train[~held], train[held]
+    order = random.permutation(train)
+    if data.classes:  # Even steps through rows sorted by class keep the classes' shares.
+        order = order[np.argsort(data.y[order], kind="stable")]
+    held = np.isin(np.arange(len(order)), ((np.arange(size) + 0.5) * len(order) / size).astype(int))
+    return order[~held], order[held]

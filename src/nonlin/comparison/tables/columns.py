@@ -1,0 +1,115 @@
+"""Decides what each column is: numbers, categories, or nothing to learn from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nonlin.comparison.tables import cells
+from nonlin.comparison.tables.numbers import Cells, as_numbers
+
+NUMBER, CATEGORY, DROP = "number", "category", "drop"
+
+_FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:id[\W_])")
+_SERIAL = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
+_REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
+
+
+class Column(NamedTuple):
+    """Numbers, or the codes of categories, with NaN where missing."""
+
+    kind: str
+    values: NDArray[np.float64]
+    labels: tuple[str, ...] = ()
+    note: str = ""
+
+    @property
+    def levels(self) -> NDArray[np.float64]:
+        return np.unique(self.values[~np.isnan(self.values)])
+
+
+class Interpreter:
+    """Reads the columns of one table, which share a decimal mark."""
+
+    def __init__(self, columns: Iterable[Cells], separator: str | None, decimal: str | None) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
+        marks = {mark for column in columns for mark in column.decimal_marks()}
+        self.separator, self.mark = separator, decimal or (marks.pop() if len(marks) == 1 else None)
+
+    def read(self, column: Cells, kind: str | None = None) -> Column:
+        if kind == NUMBER or (kind is None and not column.declared_category):
+            values = as_numbers(column, self.mark, self.separator, required=kind == NUMBER)
+            if values is not None:
+                return Column(NUMBER, values)
+        return categories(column)
+
+
+def categories(column: Cells) -> Column:
+    """Codes count up in order of appearance, so that a label's spelling changes no result."""
+    spellings: dict[str, int] = defaultdict(int)
+    written = {index: cells.text(column.distinct[index]) for index in column.present}
+    for index, spelling in written.items():
+        spellings[spelling] += column.counts[index]
+    commonest: dict[str, str] = {}
+    meant = {}
+    for spelling in sorted(spellings, key=spellings.__getitem__, reverse=True):
+        usual = commonest.setdefault(spelling.casefold().removesuffix("."), spelling)
+        # Case can be the whole meaning of a short code, as in the genotypes AA, Aa and aa.
+        is_slip = len(usual) > 2 or usual.lower() == "no" or 10 * spellings[spelling] < spellings[usual]
+        meant[spelling] = usual if is_slip else spelling
+    labels = tuple(dict.fromkeys(meant[spelling] for spelling in written.values()))
+    code = {label: number for number, label in enumerate(labels)}
+    codes = (code[meant[written[i]]] if i in written else np.nan for i in range(len(column.distinct)))
+    slips = [
+        f"{cells.quoted(slip)} as {cells.quoted(usual)}" for slip, usual in meant.items() if slip != usual
+    ]
+    note = f"In {cells.quoted(column.name)}, read {', '.join(slips[:3])}." if slips else ""
+    return Column(CATEGORY, column.spread(codes, np.nan).astype(float), labels, note)
+
+
+def holds_dates(column: Cells) -> bool:
+    sample = column.present[:200]
+    return 2 * sum(cells.is_date(column.distinct[index]) for index in sample) > len(sample)
+
+
+def is_named_identifier(column: Cells) -> bool:
+    """Such a column may mix numbers and words freely."""
+    if not _IDENTIFIER.search(column.name) or len(column.present) <= _FEW_LEVELS:
+        return False
+    readings = (cells.quantity(column.distinct[index]) for index in column.present[:200])
+    return not any((q.with_point or q.with_comma or 0) % 1 for q in readings if q)
+
+
+def why_unvarying(column: Column) -> str | None:
+    levels = len(column.levels)
+    if not levels:
+        return "empty"
+    # One value and many gaps is a tick box.
+    return "constant" if levels == 1 and np.isnan(column.values).mean() < 0.05 else None
+
+
+def why_unlearnable(name: str, column: Column) -> str | None:
+    """Says "identifier" or "free text" if the column is one."""
+    present = column.values[~np.isnan(column.values)]
+    levels = len(column.levels)
+    mostly_distinct = levels > _FEW_LEVELS and 2 * levels > len(present)
+    if column.kind == CATEGORY:
+        words = np.mean([len(label.split()) for label in column.labels])
+        sparse = 2 * len(present) < len(column.values)
+        if (words >= 4 and (sparse or levels > 50)) or (
+            words >= 2 and (mostly_distinct or _REMARKS.fullmatch(name))
+        ):
+            return "free text"
+    elif np.any(present % 1):
+        return None
+    elif levels > 2 * _FEW_LEVELS or levels == len(present):
+        counts_rows = np.mean(np.diff(present) == 1) > 0.9
+        shuffled_count = levels == len(present) == np.ptp(present) + 1
+        if counts_rows or shuffled_count or (_SERIAL.search(name) and mostly_distinct):
+            return "identifier"
+    return "identifier" if column.kind == CATEGORY and mostly_distinct else None

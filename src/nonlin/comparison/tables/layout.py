@@ -1,0 +1,141 @@
+"""Finds the header and the data among a file's rows."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from nonlin.comparison.tables import cells, limits
+from nonlin.comparison.tables.table import Table, column_names
+
+MOST_ROWS_ABOVE = 50
+FEWEST_ROWS = 20
+
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt)\b.{0,12}", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    number: int
+    cells: Sequence[Any]
+
+    @property
+    def filled(self) -> list[Any]:
+        return [cell for cell in self.cells if not cells.is_blank(cell)]
+
+    def at(self, position: int) -> Any:
+        return self.cells[position] if position < len(self.cells) else None
+
+    def has(self, name: str) -> bool:
+        return cells.folded(name) in map(cells.folded, self.cells)
+
+
+def mentions(rows: list[Row], name: str) -> bool:
+    return any(row.has(name) for row in rows[:MOST_ROWS_ABOVE])
+
+
+def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> Table:
+    """`padded` says that a short row just ends in empty cells, as in a spreadsheet."""
+    if not rows:
+        raise ValueError("the file is empty")
+    if max(len(row.filled) for row in rows[: 2 * MOST_ROWS_ABOVE]) < 2:
+        raise ValueError("the table has one column: separate columns by commas, semicolons or tabs")
+    start, is_header = _top(rows, target, header)
+    notes = [f"Skipped what is above row {rows[start].number}."] if start else []
+    names = rows[start].cells if is_header else ()
+    body = [row for row in rows[start + is_header :] if row.cells != names and not _is_comment(row)]
+    while len(body) > 1 and _is_footer(body):
+        last = body.pop()
+        notes.append(f"Skipped row {last.number}, below the data: {cells.quoted(last.filled[0])}.")
+    if not body:
+        raise ValueError("the table has a header but no rows")
+    if not padded:
+        _check_widths(body, Row(0, names))
+    limits.check_shape(len(body), 0)
+    frame = pd.DataFrame([row.cells for row in body], [row.number for row in body], dtype=object)
+    frame = frame.reindex(columns=range(max(frame.shape[1], len(names))))
+    titles = [Row(0, names).at(position) for position in frame.columns]
+    used = [
+        position
+        for position, title in enumerate(titles)
+        if not (cells.is_blank(title) and all(cells.is_blank(row.at(position)) for row in body))
+    ]
+    if not is_header:
+        notes.append("The table has no header, so its columns are numbered from 1.")
+    # Empty columns at the sides are margins. Those within count as positions.
+    kept = slice(used[0], used[-1] + 1)
+    return Table(frame.iloc[:, kept].set_axis(column_names(titles[kept]), axis=1), notes)
+
+
+def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
+    """Where the table starts, and whether with a header."""
+    top, sample = rows[:MOST_ROWS_ABOVE], rows[min(len(rows) // 2, MOST_ROWS_ABOVE) :][:60]
+    usual = statistics.median_low(len(row.filled) for row in sample)
+    numeric = [
+        position
+        for position in range(max(len(row.cells) for row in sample))
+        if _numbers_over_words([row.at(position) for row in sample]) > 0
+    ]
+    wide = [index for index, row in enumerate(top) if len(row.filled) > max(1, usual / 2)] or [0]
+    balance = {
+        index: _numbers_over_words([top[index].at(position) for position in numeric]) for index in wide
+    }
+    fullest = max(wide, key=lambda index: min(len(top[index].filled), usual))
+    # Export details above a narrow table can look like data, but not for long.
+    data = next((i for i in wide if all(balance.get(j, -1) > 0 for j in (i, i + 1, i + 2))), len(top))
+    wordy = [index for index in wide if index < data and balance[index] < 0]
+    if header is False or len(rows) == 1:
+        return wide[0], header is not False
+    if not target.isdecimal() or int(target) > len(top[fullest].cells):
+        named = [index for index in wide if index <= data and _names_a_column(top[index], target, sample)]
+        if named:
+            return max(named, key=lambda index: len(top[index].filled)), True
+    if wordy:
+        return max(wordy, key=lambda index: len(top[index].filled)), True
+    first = [cells.text(cell) for cell in top[fullest].filled]
+    counts_up = first == [str(position) for position in range(max(3, len(first)))]  # As pandas writes.
+    all_new = not numeric and all(_names_a_column(top[fullest], name, sample) for name in first)
+    return (fullest, True) if header or counts_up or all_new else (wide[0], False)
+
+
+def _numbers_over_words(values: list[Any]) -> int:
+    present = [value for value in values if not cells.is_missing(value)]
+    return sum(1 if cells.quantity(value) else -1 for value in present)
+
+
+def _names_a_column(row: Row, name: str, sample: list[Row]) -> bool:
+    """Whether the row has this name above a column in which it is not a value."""
+    wanted = cells.folded(name)
+    return any(
+        cells.folded(cell) == wanted
+        and all(cells.folded(other.at(position)) != wanted for other in sample if other.cells != row.cells)
+        for position, cell in enumerate(row.cells)
+    )
+
+
+def _is_comment(row: Row) -> bool:
+    return len(row.cells) == 1 and str(row.cells[0]).startswith("#")
+
+
+def _is_footer(body: list[Row]) -> bool:
+    """Whether the last row is a remark or a summary, under a label that is not one of the data's."""
+    *data, last = body
+    position, label = next((i, cell) for i, cell in enumerate(last.cells) if not cells.is_blank(cell))
+    remark = len(last.filled) == 1 and len(data[len(data) // 2].filled) > 2 and not cells.quantity(label)
+    summary = any(_SUMMARY.fullmatch(cells.text(cell)) for cell in last.filled[:1])
+    return (remark or summary) and all(row.at(position) != label for row in data)
+
+
+def _check_widths(body: list[Row], header: Row) -> None:
+    """A separator too many or too few moves cells into other columns."""
+    usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    named = max((i + 1 for i, cell in enumerate(header.cells) if not cells.is_blank(cell)), default=usual)
+    most = len(header.cells) or usual
+    for row in body:
+        if len(row.cells) < min(usual, named) or not all(map(cells.is_blank, row.cells[most:])):
+            raise ValueError(
+                f"row {row.number} has {len(row.cells)} cells where the table has {named} columns: "
+                "look for a lost separator, or for one in a cell that has no quotes"
+            )

@@ -1,0 +1,23 @@
+"""How large a table may be."""
+
+MOST_BYTES = 100_000_000
+MOST_ROWS = 500_000
+MOST_COLUMNS = 2_000
+MOST_CELLS = 10_000_000
+
+
+def check_bytes(size: int, what: str = "the file") -> None:
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"{what} is {size / 1e6:,.0f} MB, over the limit of {MOST_BYTES / 1e6:.0f} MB: use a sample of it"
+        )
+
+
+def check_shape(rows: int, columns: int) -> None:
+    for count, most, unit in (
+        (rows, MOST_ROWS, "rows"),
+        (columns, MOST_COLUMNS, "columns"),
+        (rows * columns, MOST_CELLS, "cells"),
+    ):
+        if count > most:
+            raise ValueError(f"the table is over the limit of {most:,} {unit}: use a sample of it")

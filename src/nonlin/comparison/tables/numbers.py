@@ -1,0 +1,127 @@
+"""Decides whether a column holds numbers, and which."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nonlin.comparison.tables import cells
+from nonlin.comparison.tables.cells import Quantity
+
+_LARGEST = 1e150  # Scaling squares the values.
+_FEW = 10  # More different numbers than this are measurements, whatever else is in the column.
+
+
+class Cells:
+    """A column as its different cells, each read once. A code of -1 marks a missing one."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self.name, self.rows = str(column.name), column.index
+        self.declared_category = isinstance(column.dtype, pd.CategoricalDtype)
+        try:
+            self.codes, distinct = pd.factorize(column)
+        except TypeError:  # Lists and other nested values.
+            self.codes, distinct = pd.factorize(column.map(repr))
+        self.distinct: list[Any] = distinct.tolist()
+        self.typed = column.dtype.kind in "iuf"
+        if column.dtype.kind == "c":
+            raise ValueError(f"column {cells.quoted(self.name)} holds complex numbers")
+        if not self.typed:
+            self.codes = self.spread(
+                [-1 if cells.is_missing(c) else i for i, c in enumerate(self.distinct)], -1
+            )
+        self.counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.distinct))
+        self.present: list[int] = np.flatnonzero(self.counts).tolist()
+        self.quantities = {} if self.typed else {i: cells.quantity(self.distinct[i]) for i in self.present}
+
+    def spread(self, values: Iterable[Any], missing: Any) -> NDArray[Any]:
+        """From a value for each different cell to a value for each row."""
+        return np.array([*values, missing])[self.codes]  # type: ignore[no-any-return]
+
+    def refuse(self, index: int, problem: str) -> NoReturn:
+        row = self.rows[np.argmax(self.codes == index)]
+        cell = cells.quoted(self.distinct[index])
+        raise ValueError(f"row {row}, column {cells.quoted(self.name)}: {cell} {problem}")
+
+    def decimal_marks(self) -> set[str]:
+        """The marks for which this column has a number that cannot be read with the other."""
+        readings = [q for q in self.quantities.values() if q]
+        if 2 * len(readings) <= len(self.quantities):
+            return set()
+        return {"," if q.with_point is None else "." for q in readings if None in q}
+
+
+def as_numbers(
+    column: Cells, file_mark: str | None, separator: str | None, required: bool = False
+) -> NDArray[np.float64] | None:
+    """The column's numbers, with NaN for missing ones, or None if it holds something else."""
+    values = column.distinct
+    if not column.typed:
+        read = {
+            index: quantity
+            for index, quantity in column.quantities.items()
+            if quantity or cells.text(column.distinct[index]) not in cells.PLACEHOLDERS
+        }
+        if not required and not _is_numeric(column, read):
+            return None
+        found = _in_one_unit(column, read)
+        by_comma = _decimal_mark(column, found, file_mark, separator) == ","
+        values = [found[index][by_comma] if index in found else np.nan for index in range(len(values))]
+        if None in values:
+            mark = "comma" if by_comma else "point"
+            column.refuse(
+                values.index(None), f"does not fit the column's other numbers, with a decimal {mark}"
+            )
+    if (huge := np.flatnonzero(np.abs(np.array(values, float)) > _LARGEST)).size:
+        column.refuse(huge[0], "is infinite or too large to train on: correct it, or leave the cell empty")
+    return np.asarray(column.spread(values, np.nan) + 0.0, float)  # Adding 0 turns -0 into 0.
+
+
+def _is_numeric(column: Cells, read: dict[int, Quantity | None]) -> bool:
+    numbers = {index: quantity for index, quantity in read.items() if quantity}
+    plain = [index for index, quantity in numbers.items() if not quantity.unit]
+    if not numbers:
+        return False
+    if 2 * column.counts[plain].sum() >= column.counts[list(read)].sum():
+        return True
+    # Labels such as 1st and 2nd, or seats such as 12A and 3F, only look like numbers with units.
+    commonest = Counter(quantity.unit for quantity in numbers.values()).most_common(1)[0][1]
+    return (commonest > _FEW and 2 * commonest > len(read)) or commonest == len(read) > 2
+
+
+def _in_one_unit(column: Cells, read: dict[int, Quantity | None]) -> dict[int, Quantity]:
+    units: Counter[str] = Counter()
+    for index, quantity in read.items():
+        if quantity:
+            units[quantity.unit] += column.counts[index]
+    unit = max(units, key=units.__getitem__, default="")
+    for index, quantity in read.items():
+        if quantity is None or quantity.unit != unit:
+            column.refuse(
+                index,
+                f"is not a number{f' in {unit!r}' if unit else ''} like the rest: correct it, write NA, "
+                "or mark the column with --category or --drop",
+            )
+    return {index: quantity for index, quantity in read.items() if quantity}
+
+
+def _decimal_mark(
+    column: Cells, found: dict[int, Quantity], file_mark: str | None, separator: str | None
+) -> str:
+    only_point = sum(column.counts[index] for index, q in found.items() if q.with_comma is None)
+    only_comma = sum(column.counts[index] for index, q in found.items() if q.with_point is None)
+    if only_point or only_comma:
+        return "," if only_comma > only_point else "."
+    if file_mark:
+        return file_mark
+    doubtful = [index for index, q in found.items() if q.with_point != q.with_comma]
+    # If every number is in doubt, the readings differ by a factor that scaling removes.
+    if doubtful and len(doubtful) < len(found) and separator != ",":
+        for index in doubtful:
+            if separator == ";" or "," in cells.text(column.distinct[index]):
+                readings = " or ".join(f"{value:g}" for value in found[index][:2])
+                column.refuse(index, f"could be {readings}: give the decimal mark with --decimal")
+    return "."

@@ -1,0 +1,66 @@
+"""Named columns of cells that nothing has interpreted yet."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from nonlin.comparison.tables import cells
+from nonlin.function.base import nearest
+
+
+@dataclass
+class Table:
+    """The frame's index holds the row numbers that messages give."""
+
+    frame: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+    separator: str | None = None  # Of a text file: a hint at its decimal mark.
+
+    def listing(self) -> str:
+        names = self.frame.columns
+        return ", ".join(map(cells.quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+
+    def find(self, wanted: str | int, role: str) -> str:
+        """The column with this name, or else at this position, counted from 1."""
+        names: list[str] = list(self.frame.columns)
+        wanted = str(wanted).strip()
+        alike = [name for name in names if cells.folded(name) == cells.folded(wanted)]
+        matches = [wanted] if wanted in names else alike
+        if len(matches) > 1 or (matches and f"{matches[0]} (2)" in names):
+            raise ValueError(f"several columns are named {wanted!r}: give the {role} as a position, from 1")
+        if matches:
+            return matches[0]
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return names[int(wanted) - 1]
+        if names == column_names([None] * len(names)):
+            raise ValueError(
+                f"the table has no header, so give the {role} as a position from 1 to {len(names)}, "
+                f"not {wanted!r}"
+            )
+        hint = nearest(wanted, names) or f"; the columns are {self.listing()}"
+        raise ValueError(f"there is no column {wanted!r} for the {role}{hint}")
+
+
+def column_names(header: Iterable[Any]) -> list[str]:
+    """A different name for each column."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = (
+            f"column {position}" if cells.is_blank(cell) else unicodedata.normalize("NFC", str(cell)).strip()
+        )
+        unique, copy = name, 1
+        while unique in names:
+            copy += 1
+            unique = f"{name} ({copy})"
+        names[unique] = None
+    return list(names)
+
+
+def from_frame(frame: pd.DataFrame, named: bool = True) -> Table:
+    names = column_names(frame.columns if named else [None] * frame.shape[1])
+    return Table(frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1)))

@@ -1,0 +1,42 @@
+"""Labels for activations, in the form that `nonlin.get` reads."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue import get
+from nonlin.function import Activation, Elementwise
+
+
+def label(activation: Activation) -> str:
+    settings = (
+        f"{name}={str(value).removesuffix('.0') if np.ndim(value) == 0 else '[...]'}"
+        for name, value in activation._overrides.items()
+    )
+    return ":".join((activation.name, *settings))
+
+
+def missing_params(activation: Activation) -> list[str]:
+    """The parameters that have no default and have not been given."""
+    return [name for name in activation._formula.defaults if name not in activation.params]
+
+
+def elementwise_by_label(wanted: str | Activation | Iterable[str | Activation]) -> dict[str, Any]:
+    """Activations that are ready to call. One string may list several, with commas between."""
+    if isinstance(wanted, str):
+        wanted = [name for name in wanted.split(",") if name.strip()]
+    found: dict[str, Any] = {}
+    for activation in map(get, wanted if isinstance(wanted, Iterable) else [wanted]):
+        name = label(activation)
+        if not isinstance(activation, Elementwise):
+            raise ValueError(f"{name} works on whole rows, and only elementwise activations fit here")
+        if missing := missing_params(activation):
+            example = "".join(f":{parameter}=0.5" for parameter in missing)
+            raise ValueError(f"{name} needs a value for {' and '.join(missing)}, as in {name}{example}")
+        if name in found:
+            raise ValueError(f"{name} is listed twice: each activation needs a name of its own")
+        found[name] = activation
+    if not found:
+        raise ValueError("no activation was given")
+    return found

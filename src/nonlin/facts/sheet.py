@@ -1,0 +1,126 @@
+"""One function's facts, as `nonlin show` and the gallery give them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue import get, names
+from nonlin.facts.breaks import Break, find_breaks, fixed
+from nonlin.facts.extremes import Extreme, extremes
+from nonlin.facts.naming import label, missing_params
+from nonlin.facts.notation import written
+from nonlin.function import Activation, Elementwise
+
+_REACH = 1e4  # Breaks and turning points are sought this far from 0, most finely near it.
+_MOST_LISTED = 6
+_PLAIN_FORMULA = 70  # Characters. A longer graph is a rearrangement for accuracy.
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Facts that do not apply, or that need a parameter which has no value, are None or empty."""
+
+    name: str
+    kind: str
+    summary: str
+    remarks: str
+    parameters: str
+    missing: tuple[str, ...] = ()
+    formula: str | None = None
+    derivative: str | None = None
+    minimum: Extreme | None = None
+    maximum: Extreme | None = None
+    kinks: tuple[Break, ...] = ()
+    jumps: tuple[Break, ...] = ()
+    gain: float | None = None
+
+    def rows(self) -> dict[str, str]:
+        """The facts in words, by heading."""
+        rows = {
+            "formula": self.formula,
+            "derivative": self.derivative,
+            "parameters": self.parameters or "none",
+        }
+        if self.minimum and self.maximum:
+            opening, closing = "(["[self.minimum.x is not None], ")]"[self.maximum.x is not None]
+            rows["range"] = f"{opening}{_number(self.minimum.value)}, {_number(self.maximum.value)}{closing}"
+            rows["minimum"] = _minimum(self.minimum)
+            rows["kinks"] = _listed(self.kinks, "slopes") or "none"
+            rows["jumps"] = _listed(self.jumps, "values")
+            rows["gain"] = "none" if self.gain is None else _number(self.gain)
+        elif self.missing:
+            example = "".join(f":{name}=0.5" for name in self.missing)
+            rows["other facts"] = f"need a value for each parameter, as in {self.name}{example}"
+        return {heading: text for heading, text in rows.items() if text}
+
+
+def outline(wanted: str | Activation) -> Facts:
+    """The facts that need no computing."""
+    function = get(wanted)
+    summary, _, remarks = inspect.cleandoc(function.__doc__ or "").partition("\n\n")
+    missing = tuple(missing_params(function))
+    parameters = [*missing, *(f"{name}={_value(value)}" for name, value in function.params.items())]
+    summary, remarks = (" ".join(text.split()) for text in (summary, remarks))
+    return Facts(label(function), function.kind, summary, remarks, ", ".join(parameters), missing)
+
+
+def describe(wanted: str | Activation) -> Facts:
+    """A function's formula, derivative, parameters, range, minimum, kinks, jumps and gain."""
+    function = get(wanted)
+    facts = outline(function)
+    if not isinstance(function, Elementwise):
+        return dataclasses.replace(facts, formula=_definition(facts.summary))
+    variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
+    formula = written(variant.graph)
+    rearranged = len(formula) > _PLAIN_FORMULA or "derived_as" in variant["value",].ops
+    if rearranged and function._formula in (get(name)._formula for name in names()):
+        formula = _definition(facts.summary)
+    facts = dataclasses.replace(facts, formula=formula, derivative=written(variant.slope()))
+    if facts.missing:
+        return facts
+    grid = np.sinh(np.linspace(-1, 1, 40_000) * np.arcsinh(_REACH))
+    breaks = find_breaks(function, grid)
+    minimum, maximum = extremes(fixed(function), grid, breaks)
+    gain = None
+    with contextlib.suppress(ValueError):  # Its mean square is 0 or infinite.
+        gain = function.gain()
+    kinks = tuple(point for point in breaks if point.is_kink)
+    jumps = tuple(point for point in breaks if point.is_jump)
+    return dataclasses.replace(facts, minimum=minimum, maximum=maximum, kinks=kinks, jumps=jumps, gain=gain)
+
+
+def _definition(summary: str) -> str:
+    """A built-in function's docstring opens with its name in words, if it has one, and its definition."""
+    return summary.split(": ", 1)[-1].removesuffix(".")
+
+
+def _value(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _number(value: float) -> str:
+    if 1e-9 < abs(value) < 1e-3 or abs(value) > 1e9:
+        return f"{value:.6g}"
+    return f"{round(value, 6) + 0:.6f}".rstrip("0").rstrip(".")
+
+
+def _minimum(lowest: Extreme) -> str:
+    if lowest.x is None:
+        return "none" if np.isinf(lowest.value) else f"none: it approaches {_number(lowest.value)}"
+    place = "on a flat stretch that ends at" if lowest.on_interval else "at"
+    return f"{_number(lowest.value)} {place} {_number(lowest.x)}"
+
+
+def _listed(points: tuple[Break, ...], quantity: str) -> str:
+    nearest = sorted(sorted(points, key=lambda point: abs(point.x))[:_MOST_LISTED])
+    entries = []
+    for point in nearest:
+        left, at, right = map(_number, getattr(point, quantity))
+        entries.append(f"at {_number(point.x)} ({quantity[:-1]} {left} to {right}, and {at} there)")
+    return "; ".join(entries) + ("; and more" if len(points) > _MOST_LISTED else "")
