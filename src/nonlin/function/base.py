@@ -239,6 +239,18 @@ class Activation:
         changes = ", ".join(f"{name}={value!r}" for name, value in self._overrides.items())
         return f"{self.name}.with_params({changes})" if changes else self.name
 
+    def get_config(self) -> dict[str, Any]:
+        """What Keras saves. It asks before it looks the class up, so the import registers it in time."""
+        from nonlin.keras.saving import to_config
+
+        return to_config(self)
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> Activation:
+        from nonlin.keras.saving import from_config
+
+        return from_config(config)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is None:
             return type(self), (self._formula.frozen(self._settings), self._overrides)
