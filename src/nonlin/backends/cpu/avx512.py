@@ -51,7 +51,9 @@ def _flushed(precision: Precision, x: Node, rate: float | None, boost: int) -> N
 
 APPROXIMATIONS: dict[str, Approximation] = {
     "exp": exp,
-    "flushed_exp": lambda precision, x: _flushed(precision, short_of_overflow(precision, x), None, 0),
+    "flushed_exp": lambda precision, x, boost=0: _flushed(
+        precision, short_of_overflow(precision, x), None, boost
+    ),
     "decay": lambda precision, x, rate: _flushed(precision, x, rate, 0),
     "exp_nonpositive": lambda precision, x, boost: _flushed(precision, x, softmax_rate(precision), boost),
 }

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from nonlin.backends.cpu import avx512
-from nonlin.graph import primitives as p
+from nonlin.graph.approximations import fused
 from nonlin.graph.expansion import Dialect
 
 _VECTOR_OPS = frozenset(
     {"fma", "lookup", "bit_pattern", "bit_add", "bit_and", "bit_xor", "bit_shift_left", "bit_shift_right"}
 )
-_FUSED = {"product_error": lambda precision, a, b: p.fma(a, b, -(a * b))}
-_PLAIN = Dialect(_VECTOR_OPS, _FUSED)
-_WITH_TABLES = Dialect(_VECTOR_OPS | avx512.NATIVE, _FUSED | avx512.APPROXIMATIONS)
+_PLAIN = Dialect(_VECTOR_OPS, fused.APPROXIMATIONS)
+_WITH_TABLES = Dialect(_VECTOR_OPS | avx512.NATIVE, fused.APPROXIMATIONS | avx512.APPROXIMATIONS)
 
 
 @dataclass(frozen=True, eq=False)

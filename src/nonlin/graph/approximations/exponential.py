@@ -79,8 +79,8 @@ def short_of_overflow(precision: Precision, x: Node) -> Node:
 
 
 @approximation
-def flushed_exp(precision: Precision, x: Node) -> Node:
-    return _flushed(precision, short_of_overflow(precision, x), None, 0)
+def flushed_exp(precision: Precision, x: Node, boost: int = 0) -> Node:
+    return _flushed(precision, short_of_overflow(precision, x), None, boost)
 
 
 @approximation

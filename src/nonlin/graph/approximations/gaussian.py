@@ -35,7 +35,10 @@ def gaussian(precision: Precision, x: Node) -> Node:
 def _tail(precision: Precision, x: Node, rate: float, coefficients: tuple[float, ...]) -> Node:
     """(1 + P(t)) / (1 + 2|x|) * exp(rate * x^2), where t maps all of |x| into [-1, 1]."""
     size = p.minimum(abs(x), _reach(precision, rate))
-    excess = p.polynomial((size - fitted.TAIL_CENTRE) / (size + fitted.TAIL_CENTRE), coefficients)
+    centre, shrink = fitted.TAIL_CENTRE, 1 / (size + fitted.TAIL_CENTRE)
+    t = (size - centre) * shrink
+    t = p.fma(p.fma(t, -size, p.fma(t + 1, -centre, size)), shrink, t)  # Undo three roundings.
+    excess = p.polynomial(t, coefficients)
     inverse = 1 / p.fma(size, 2, 1)
     ratio = p.fma(excess, inverse, inverse)
     residual = (p.fma(ratio, -2 * size, 1) - ratio) + excess
