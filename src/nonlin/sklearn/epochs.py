@@ -1,0 +1,39 @@
+"""Passes over the training samples in batches, updating the weights after each."""
+
+import numpy as np
+
+from nonlin.ndarrays.arguments import Array
+from nonlin.sklearn.backprop import Backprop, Data
+from nonlin.sklearn.layers import is_random
+from nonlin.sklearn.network import Network
+from nonlin.sklearn.optimisers import Optimiser
+
+
+class Epochs:
+    """`order` lists the training samples. Shuffling it in place changes the next epoch's batches."""
+
+    def __init__(
+        self, network: Network, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
+    ) -> None:
+        self.network, self.order, self.alpha = network, order, alpha
+        self.rng = np.random.default_rng() if any(map(is_random, network.activations)) else None
+        batches = [order[start : start + size] for start in range(0, len(order), size)]
+        passes = {size: Backprop(network, data, size, self.rng) for size in set(map(len, batches))}
+        self.batches = [(rows, passes[len(rows)]) for rows in batches]
+        self.update = optimiser.attach(network, alpha)
+
+    def seed_noise(self, random_state: np.random.RandomState, samples_seen: int) -> None:
+        """The count keeps partial_fit, which starts from the same seed each time, from repeating draws."""
+        if self.rng is not None:
+            seeded = np.random.default_rng([random_state.randint(2**31 - 1), samples_seen])
+            self.rng.bit_generator.state = seeded.bit_generator.state
+
+    def run(self) -> float:
+        """Train for one epoch, and return its mean loss."""
+        total, update, penalty, alpha = 0.0, self.update, self.network.penalty, self.alpha
+        for rows, backprop in self.batches:
+            loss, weight = backprop(rows)
+            if weight:  # A batch of samples that all weigh nothing has nothing to teach.
+                total += (loss + penalty(alpha)) / weight * backprop.size
+                update(weight)
+        return total / len(self.order)

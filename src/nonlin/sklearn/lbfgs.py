@@ -1,0 +1,68 @@
+"""Full-batch training with SciPy's L-BFGS."""
+
+import math
+import warnings
+
+import numpy as np
+import scipy.optimize
+from sklearn.exceptions import ConvergenceWarning
+
+from nonlin.ndarrays.arguments import Array
+from nonlin.sklearn.backprop import Backprop, Data
+from nonlin.sklearn.network import Network
+from nonlin.sklearn.parameters import Parameters
+
+_BLOCK = 1024  # Samples at a time, which keeps a layer's values in the cache.
+
+
+class _Objective:
+    def __init__(self, network: Network, data: Data, alpha: float) -> None:
+        self.network, self.alpha = network, alpha
+        count = data.X.shape[0]
+        self.blocks = np.split(np.arange(count), range(_BLOCK, count, _BLOCK))
+        self.passes = {size: Backprop(network, data, size) for size in set(map(len, self.blocks))}
+        self.lowest = math.inf
+        self.overflowed = False  # Since the last progress. SciPy may take that for convergence.
+
+    def __call__(self, weights: Array) -> tuple[float, Array]:
+        network = self.network
+        network.weights.flat[...] = weights
+        loss, total_weight, gradient = network.penalty(self.alpha), 0.0, np.zeros(len(weights))
+        for rows in self.blocks:
+            block_loss, block_weight = self.passes[len(rows)](rows)
+            loss, total_weight = loss + block_loss, total_weight + block_weight
+            gradient += network.gradients.flat
+        gradient[: network.weights.penalised.size] += self.alpha * network.weights.penalised
+        loss /= total_weight
+        if not (math.isfinite(loss) and np.isfinite(gradient).all()):
+            self.overflowed = True
+        elif loss < self.lowest:
+            self.lowest, self.overflowed = loss, False
+        return loss, gradient / total_weight
+
+
+def minimise(network: Network, data: Data, settings: Parameters) -> tuple[float, int]:
+    """Train the network. Returns the loss, which is NaN if overflow ended the search, and the iterations."""
+    objective = _Objective(network, data, float(settings.alpha))
+    result = scipy.optimize.minimize(
+        objective,
+        network.weights.flat.astype(np.float64),
+        method="L-BFGS-B",
+        jac=True,
+        options={"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol},
+        callback=(lambda intermediate_result: print(f"Loss = {intermediate_result.fun:.8f}"))
+        if settings.verbose
+        else None,
+    )
+    network.weights.flat[...] = result.x
+    iterations = min(result.nit, settings.max_iter)
+    if objective.overflowed:
+        return math.nan, iterations
+    if result.status != 0:
+        warnings.warn(
+            f"lbfgs failed to converge after {iterations} iterations ({result.message}). "
+            "Raise max_iter or max_fun, or scale the data.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return float(result.fun), iterations

@@ -1,0 +1,63 @@
+"""The regressor."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array
+from sklearn.utils.metaestimators import available_if
+
+from nonlin.catalogue import get
+from nonlin.ndarrays.arguments import Array, DType
+from nonlin.sklearn.backprop import Data
+from nonlin.sklearn.base import BaseMLP, has_stochastic_solver
+from nonlin.sklearn.inference import require_finite
+
+_OUTPUT_ACTIVATIONS = {"squared_error": "identity", "poisson": "exp"}
+
+
+@dataclass(eq=False, repr=False)
+class _LossParameter:
+    """As the last base, it gives the first argument, which is where scikit-learn has it."""
+
+    loss: str = "squared_error"
+
+
+@dataclass(eq=False, repr=False)
+class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[misc]
+    """A multilayer perceptron regressor with any activation.
+
+    It has the parameters, attributes and methods of `sklearn.neural_network.MLPRegressor`.
+    `activation`, `activations_` and divergence are as in `nonlin.sklearn.MLPClassifier`.
+    """
+
+    @available_if(has_stochastic_solver)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch."""
+        with self._all_or_nothing():
+            self._train(X, y, sample_weight, incremental=True)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """A value for each sample, or a row if there are several targets."""
+        values = self._outputs(self._checked_samples(X), self._link)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def _link(self, sums: Array) -> Array:
+        return require_finite(get("exponential")(sums)) if self.out_activation_ == "exp" else sums
+
+    def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
+        if not isinstance(self.loss, str) or self.loss not in _OUTPUT_ACTIVATIONS:
+            raise ValueError(f"loss must be 'squared_error' or 'poisson', not {self.loss!r}")
+        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+        if self.loss == "poisson" and y.min() < 0:
+            raise ValueError(f"loss='poisson' needs targets that are not negative, but y has {y.min():g}")
+        targets = np.ascontiguousarray(y.reshape(len(y), -1).T)
+        self.n_outputs_, self.out_activation_ = len(targets), _OUTPUT_ACTIVATIONS[self.loss]
+        return targets
+
+    def _validation_score(self, data: Data) -> float:
+        predicted = self._outputs(data.X, self._link)
+        return float(r2_score(data.targets.T, predicted, sample_weight=data.sample_weight))
