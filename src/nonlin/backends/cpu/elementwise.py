@@ -61,10 +61,10 @@ class ElementwiseKernel:
         block = lanes * self.copies
         position, stop = code.variable(0), code.variable(self._until_aligned(outputs[0], length))
         with code.repeat(lambda: position.get() < length):
-            with code.repeat(lambda: position.get() < stop.get()):
+            with code.repeat(lambda: position.get() < stop.get(), turns=3):
                 self._guarded_vector(position, stop.get(), inputs, outputs, dict(fixed))
             last_block = length - block
-            with code.repeat(lambda: position.get() <= last_block) as leave:
+            with code.repeat(lambda: position.get() <= last_block, turns=500) as leave:
                 self._quick_block(position, leave, inputs, outputs, dict(fixed))
             stop.set(code.smaller(position.get() + block, length))
 

@@ -113,6 +113,10 @@ def mangled(type: str) -> str:
     )
 
 
+def _odds(taken: int, not_taken: int) -> str:
+    return f', !prof !{{!"branch_weights", i32 {taken}, i32 {not_taken}}}'
+
+
 class Function:
     def __init__(self, name: str, returns: str, *arguments: str) -> None:
         self.name, self.returns = name, returns
@@ -205,8 +209,9 @@ class Function:
         self.do(f"br label %{label}\n{label}:")
 
     def jump_if(self, condition: Value, label: str) -> None:
+        """Jumps are taken to be rare."""
         following = self.label()
-        self.do(f"br {condition}, label %{label}, label %{following}\n{following}:")
+        self.do(f"br {condition}, label %{label}, label %{following}{_odds(1, 1000)}\n{following}:")
 
     def give(self, value: Value) -> None:
         self.do(f"ret {value}\n{self.label()}:")
@@ -219,22 +224,22 @@ class Function:
         self.place(after)
 
     @contextmanager
-    def repeat(self, condition: Callable[[], Value] | None = None) -> Iterator[str]:
-        """A while loop. Yields the label that leaves it."""
+    def repeat(self, condition: Callable[[], Value] | None = None, turns: int = 30) -> Iterator[str]:
+        """A while loop. Yields the label that leaves it. Loops with more `turns` get the registers."""
         body, after = self.label(), self.label()
 
         def go_on(following: str) -> None:
             test = condition() if condition else self.literal("i1", "true")
-            self.do(f"br {test}, label %{body}, label %{after}\n{following}:")
+            self.do(f"br {test}, label %{body}, label %{after}{_odds(turns, 1)}\n{following}:")
 
         go_on(body)  # Testing before the loop and at its end saves a jump in each turn.
         yield after
         go_on(after)
 
     @contextmanager
-    def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Value]:
+    def loop(self, start: Integer, stop: Integer, step: Integer = 1, turns: int = 30) -> Iterator[Value]:
         counter = self.variable(start)
-        with self.repeat(lambda: counter.get() < stop):
+        with self.repeat(lambda: counter.get() < stop, turns):
             index = counter.get()
             yield index
             counter.set(index + step)

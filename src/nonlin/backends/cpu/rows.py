@@ -123,7 +123,7 @@ class RowKernel:
         whole = length & -(lanes * copies)
         with code.loop(0, whole, lanes * copies) as index:
             body(Place([index + copy * lanes for copy in range(copies)], None))
-        with code.loop(whole, length, lanes) as index:
+        with code.loop(whole, length, lanes, turns=2) as index:
             body(Place([index], code.smaller(length - index, lanes)))
 
     def compute(
