@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from unittest import mock
 
 from nonlin.backends import selection
@@ -18,6 +19,8 @@ PATHS = (*_EMULATED, *_NATIVE, "portable")
 def _forget_path():
     selection.cpu_target.cache_clear()
     SHORTCUTS.clear()
+    if devices := sys.modules.get("nonlin.torch.devices"):
+        devices.LAUNCHES.clear()
 
 
 @contextlib.contextmanager

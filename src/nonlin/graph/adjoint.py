@@ -6,7 +6,7 @@ Here a result with one value for each row keeps its axis, as does the gradient f
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nonlin.graph import primitives as p
 from nonlin.graph.derivatives import ZERO, tangent
@@ -68,6 +68,32 @@ def pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
         summed_to=program.summed_to,
         reduced_like=program.reduced,
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
+    """The pushforward as finite factors times the changes, which it never tests for zero.
+
+    An array library can then transpose it, whatever the changes are.
+    """
+    forward = pushforward(program, moving)
+    changing = set(forward.inputs[: sum(moving)])
+
+    def finite(factor: Node) -> Node:
+        return p.where(abs(factor) <= p.limit("max"), factor, 0)
+
+    def rule(node: Node) -> Node:
+        if changing.isdisjoint(node.args):
+            return node
+        if node.op in ("mul", "times"):
+            change, factor = node.args if node.args[0] in changing else node.args[::-1]
+            node = change * finite(factor)
+        elif node.op in ("div", "over"):
+            node = node.args[0] * finite(1 / node.args[1])
+        changing.add(node)
+        return node
+
+    return replace(forward, outputs=tuple(rewrite(forward.outputs, rule)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,1 +1,22 @@
 """PyTorch: a module for each function, and swapping them into a model."""
+
+from typing import Any
+
+from nonlin.catalogue import get
+from nonlin.torch.modules import CLASSES, Module
+from nonlin.torch.swapping import accelerate, replace
+
+__all__ = ["Module", "accelerate", "replace"]
+__all__ += CLASSES
+globals().update(CLASSES)
+
+
+def __getattr__(name: str) -> Any:
+    """A class under another spelling, such as GeluTanh or HardSwish."""
+    if name[:1].isupper():
+        try:
+            wanted = get(name)
+        except ValueError as error:
+            raise AttributeError(f"module 'nonlin.torch' has no attribute {name!r}: {error}") from None
+        return next(kind for kind in CLASSES.values() if kind.activation is wanted)
+    raise AttributeError(f"module 'nonlin.torch' has no attribute {name!r}")

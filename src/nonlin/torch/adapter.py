@@ -11,13 +11,17 @@ from torch import Tensor
 
 from nonlin.graph.program import Program
 from nonlin.shapes import half_length
-from nonlin.torch import autograd
+from nonlin.torch import autograd, shortcut
 from nonlin.torch.operands import Split, check_out, check_shapes, common_type, compute_type, converted
 
 
 def evaluate(
     program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any
 ) -> Any:
+    if out is None and len(inputs) == 1:
+        y = shortcut.call(program, inputs[0], params, axis, None)
+        if y is not None:
+            return y if axis is None or not program.reduced[0] else y.squeeze(axis)
     arguments = (*inputs, *params)
     if out is not None:
         return _write(out, program, arguments, axis)
@@ -33,6 +37,8 @@ def _checked_results(program: Program, arguments: Sequence[Any], axis: int | Non
     operands: list[Any] = converted(program, arguments)
     subject = program.operands.index(program.subject)
     x = operands[subject]
+    if x.is_nested:
+        return _by_component(program, operands, axis)
     if axis is not None and not x.ndim:  # As in PyTorch, a single number is a row of one.
         operands[subject] = x.unsqueeze(0)
         return [y.squeeze() for y in _checked_results(program, operands, axis)]
@@ -48,6 +54,25 @@ def _checked_results(program: Program, arguments: Sequence[Any], axis: int | Non
     return [y if y.dtype is dtype else y.to(dtype) for y in results]
 
 
+def _by_component(program: Program, operands: Sequence[Any], axis: int | None) -> Sequence[Tensor]:
+    """For nested tensors, which have no shape to broadcast by."""
+    x = operands[program.operands.index(program.subject)]
+    if axis is not None and axis % x.ndim == 0:
+        raise ValueError("a nested tensor's first axis cannot be a row")
+    if program.summed_to:
+        raise TypeError("nested tensors get their gradients from autograd only, not through wrt=")
+    inner = None if axis is None else axis % x.ndim - 1
+    nested = [isinstance(a, Tensor) and a.is_nested for a in operands]
+    if x.layout is torch.jagged and inner in (None, x.ndim - 2) and x._ragged_idx == 1 and x.ndim > 2:
+        # Keeping the offsets lets the result be added to the input.
+        flat = [a.values() if flag else a for a, flag in zip(operands, nested, strict=True)]
+        results = _checked_results(program, flat, inner)
+        return [torch.nested.nested_tensor_from_jagged(y, x.offsets(), x.lengths()) for y in results]
+    parts = [a.unbind() if flag else [a] * x.size(0) for a, flag in zip(operands, nested, strict=True)]
+    pieces = [_checked_results(program, piece, inner) for piece in zip(*parts, strict=True)]
+    return [torch.nested.as_nested_tensor(list(ys), layout=x.layout) for ys in zip(*pieces, strict=True)]
+
+
 @functools.cache
 def _with_row_axis(program: Program) -> Program:
     return replace(program, row_inputs=frozenset())
@@ -56,7 +81,7 @@ def _with_row_axis(program: Program) -> Program:
 def _write(out: Any, program: Program, arguments: Sequence[Any], axis: int | None) -> Any:
     if out is arguments[0] and autograd.in_place(program, arguments, axis):
         return out
-    if isinstance(out, Tensor) and torch.is_grad_enabled():
+    if isinstance(out, Tensor) and (torch.is_grad_enabled() or autograd.is_transformed()):
         # Backward needs the values that are about to be overwritten.
         arguments = [a.clone() if a is out else a for a in arguments]
     (result,) = _checked_results(program, arguments, axis)
@@ -93,4 +118,4 @@ def evaluate_joined(
 
 def evaluate_unit(program: Program, x: Any, params: Sequence[Any], axis: int, gate_first: bool) -> Any:
     """A gated unit of x, or None to have it taken by halves."""
-    return autograd.unit(program, x, params, tuple.__new__(Split, (axis, gate_first)))
+    return shortcut.call(program, x, params, None, tuple.__new__(Split, (axis, gate_first)))

@@ -9,10 +9,10 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, is_grad_enab
 from torch._C._functorch import TransformType, get_interpreter_stack  # type: ignore[attr-defined]
 from torch.autograd import Function, forward_ad
 
-from nonlin.graph.adjoint import follows_from_output, pullback, pushforward
+from nonlin.graph.adjoint import follows_from_output, plain_pushforward, pullback, pushforward
 from nonlin.graph.program import Program
 from nonlin.torch import devices, portable
-from nonlin.torch.operands import Operand, Split
+from nonlin.torch.operands import Operand
 
 
 def is_transformed() -> bool:
@@ -52,11 +52,11 @@ def _traced(program: Program, operands: Sequence[Operand], axis: int | None) -> 
         return portable.run(program, operands, axis)
     moving = [a for a in operands if isinstance(a, Tensor) and a.is_floating_point()]
     changes = [torch.where(a.isfinite(), a - a.detach(), 0.0) for a in moving]
-    forward = pushforward(program, tuple(any(a is b for b in moving) for a in operands))
+    forward = plain_pushforward(program, tuple(any(a is b for b in moving) for a in operands))
     fixed = [a.detach() if isinstance(a, Tensor) else a for a in operands]
     zeros = portable.run(forward, [*changes, *fixed], axis)
     values = portable.run(program, fixed, axis)
-    return [value + zero.nan_to_num() for value, zero in zip(values, zeros, strict=True)]
+    return [value + zero for value, zero in zip(values, zeros, strict=True)]
 
 
 def keeps_output(program: Program, dtype: torch.dtype) -> bool:
@@ -96,8 +96,8 @@ def _gradients(ctx: Any, grads: Sequence[Tensor], before: int) -> tuple[Tensor |
     return tuple([next(remaining) if flag else None for flag in ctx.needs_input_grad])
 
 
-class Nonlin(Function):
-    """The common case, with the least overhead: a kernel, under reverse mode alone."""
+class NonlinKernel(Function):
+    """A kernel, under reverse mode alone."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
@@ -152,46 +152,8 @@ def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> boo
     return True
 
 
-class NonlinUnit(Function):
-    """A gated unit, whose backward writes both halves of the gradient in one pass."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], x: Tensor) -> Tensor:
-        program, split, launch, operands, pointers = call
-        ctx.save_for_backward(x)
-        ctx.call = program, split, operands[2:]
-        return launch(operands, pointers)[0]  # type: ignore[no-any-return]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
-        program, split, params = ctx.call
-        (x,) = ctx.saved_tensors
-        backward = pullback(program, (True, True) + (False,) * len(params))
-        operands = (grad, x, x, *params)
-        watched = is_grad_enabled() or is_transformed()
-        if not watched and (found := devices.find(backward, operands, None, split)):
-            return None, found[0](operands, found[1])[0]
-        halves = apply(backward, (grad, *split.halves(x), *params), None)
-        return None, torch.cat(list(halves if split.gate_first else halves[::-1]), split.axis)
-
-
-def unit(program: Program, x: Any, params: Sequence[Any], split: Split) -> Tensor | None:
-    """A gated unit of x's halves, if a kernel can take them without views being made."""
-    for value in params:
-        if type(value) is not float:
-            return None
-    operands = (x, x, *params)
-    if is_transformed() or not (found := devices.find(program, operands, None, split)):
-        return None
-    launch, pointers, tracked = found
-    if tracked and is_grad_enabled():
-        return _apply_unit((program, split, launch, operands, pointers), x)  # type: ignore[no-any-return]
-    return launch(operands, pointers)[0]
-
-
-# Function.apply spends microseconds on looking for transforms, which these two never meet.
-_apply_kernel = super(Function, Nonlin).apply  # type: ignore[misc]
-_apply_unit = super(Function, NonlinUnit).apply  # type: ignore[misc]
+# Function.apply spends microseconds on looking for transforms, which this one never meets.
+_apply_kernel = super(Function, NonlinKernel).apply  # type: ignore[misc]
 
 
 class _Transformable(Function):

@@ -133,6 +133,7 @@ class Launch:
 
         self._numbers = [i for i, a in enumerate(views) if not isinstance(a, Tensor)]
         self._number_code = "d" if compute is torch.float64 else "f"
+        self._last_numbers: tuple[Sequence[float], Shape, Any] = (), (), None
         dtypes = [a.dtype if isinstance(a, Tensor) else compute for a in views]
         strides = [
             _moving(a.shape, a.stride(), rank, a.itemsize) if isinstance(a, Tensor) else (0,) * rank
@@ -168,17 +169,11 @@ class Launch:
             dtypes.append(result_type)
             strides.append(_moving(written, x.stride() if in_place else steps, rank, result_type.itemsize))
 
-        self._offsets: list[tuple[int, int]] = []
-        self._joined = bool(split and program.summed_to)
-        if split:
-            second = int(split.gate_first)
-            places = [self._subject + second] + [len(views) + second] * self._joined
-            skips = [whole.stride(split.axis), steps[split.axis]]
-            self._offsets = [
-                (place, skip * x.shape[split.axis] * dtypes[place].itemsize)
-                for place, skip in zip(places, skips, strict=False)
-            ]
-            del self._allocators[1:]
+        self._split = split
+        if split:  # Where gate and up start, in x and in its gradient.
+            half = x.shape[split.axis] * whole.itemsize
+            places = (0, half) if split.gate_first else (half, 0)
+            self._halves = [place * own[split.axis] for own in (whole.stride(), steps) for place in places]
 
         outputs, reduced = program.results, program.reduced if axis is not None else ()
         if run:
@@ -203,7 +198,7 @@ class Launch:
         head, _, self._tail = plan.job([-1] * len(dtypes)).partition(b"\xff" * 8 * len(dtypes))
         layout = struct.Struct(f"{len(head)}s{len(dtypes)}q{len(self._tail)}s")
         self._job = functools.partial(layout.pack, head)
-        self._in_place = in_place
+        self._in_place, self._new = in_place, self._allocators[0]
 
     def __call__(self, operands: Sequence[Any], pointers: list[int]) -> list[Tensor]:
         x = operands[self._subject]
@@ -220,16 +215,45 @@ class Launch:
             result = x if self._in_place else new(x)
             results.append(result)
             pointers.append(result.data_ptr())
-        if self._offsets:
-            if self._joined:
-                pointers.append(pointers[-1])
-            for index, offset in self._offsets:
-                pointers[index] += offset
         self._start(self._job(*pointers, self._tail))
         for index, axes, shape, dtype in self._sums:
             total = results[index].sum(axes, dtype=torch.float64)
             results[index] = total.reshape(shape).to(dtype, copy=True)
         return results
+
+    def forward(self, x: Tensor, params: Sequence[float]) -> Tensor:
+        y = self._new(x)
+        if self._split:
+            start, (gate, up, _, _) = x.data_ptr(), self._halves
+            self._with_numbers((start + gate, start + up), params, (y.data_ptr(),))
+        elif params:
+            self._with_numbers((x.data_ptr(),), params, (y.data_ptr(),))
+        else:
+            self._start(self._job(x.data_ptr(), y.data_ptr(), self._tail))
+        return y
+
+    def backward(self, grad: Tensor, x: Tensor, params: Sequence[float]) -> Tensor:
+        dx = self._new(x)
+        if self._split:
+            start, result, (gate, up, d_gate, d_up) = x.data_ptr(), dx.data_ptr(), self._halves
+            self._with_numbers(
+                (grad.data_ptr(), start + gate, start + up), params, (result + d_gate, result + d_up)
+            )
+        elif params:
+            self._with_numbers((grad.data_ptr(), x.data_ptr()), params, (dx.data_ptr(),))
+        else:
+            self._start(self._job(grad.data_ptr(), x.data_ptr(), dx.data_ptr(), self._tail))
+        return dx
+
+    def _with_numbers(self, inputs: Shape, params: Sequence[float], outputs: Shape) -> None:
+        known, addresses, _ = last = self._last_numbers  # `last` keeps the buffer alive.
+        if params is not known:
+            numbers = array.array(self._number_code, params)
+            first, step = numbers.buffer_info()[0], numbers.itemsize
+            addresses = tuple(range(first, first + step * len(params), step))
+            last = self._last_numbers = params, addresses, numbers
+        self._start(self._job(*(inputs + addresses + outputs), self._tail))
+        del last
 
 
 def has_kernels() -> bool:

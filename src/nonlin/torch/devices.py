@@ -21,6 +21,12 @@ class Launch(Protocol):
     def __call__(self, operands: Sequence[Any], pointers: list[int]) -> list[Tensor]:
         """The results. `pointers` has each operand's address, 0 for a float, and may be overwritten."""
 
+    def forward(self, x: Tensor, params: Sequence[float]) -> Tensor:
+        """The same more quickly, for one result from one tensor, which a split passes twice."""
+
+    def backward(self, grad: Tensor, x: Tensor, params: Sequence[float]) -> Tensor:
+        """Likewise, for one result from a gradient and one tensor."""
+
 
 class Kernels(Protocol):
     """What a module must have to serve one type of device."""
@@ -37,8 +43,9 @@ class Kernels(Protocol):
     ) -> Launch | None:
         """A launch for any operands laid out as these are, or None to leave them to the portable path.
 
-        No tensor is empty, and all have one compute type. With `split`, gate and up are both the whole
-        tensor, and their gradients come back as one. With `in_place`, the result overwrites the subject.
+        No tensor is empty, and all have one compute type. With `in_place`, the result overwrites the
+        subject. With `split`, which serves `forward` and `backward` only, gate and up are both the whole
+        tensor, and their gradients come back as one.
         """
 
 
@@ -46,9 +53,16 @@ def kernels_for(device: torch.device) -> Kernels | None:
     return cpu if device.type == "cpu" and cpu.has_kernels() else None
 
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN = frozenset({Tensor, torch.nn.Parameter})
 _MOST_LAUNCHES = 4096
-LAUNCHES: dict[tuple[Any, ...], Launch | None] = {}
+LAUNCHES: dict[tuple[Any, ...], Any] = {}  # The shortcut keeps its own here too.
+
+
+def is_watched() -> bool:
+    """Whether a mode is active, such as a tracer or a FLOP counter, that would not see a kernel run."""
+    return bool(_len_torch_dispatch_stack()) or (
+        _is_torch_function_mode_enabled() and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
+    )
 
 
 def find(
@@ -59,16 +73,13 @@ def find(
     in_place: bool = False,
 ) -> tuple[Launch, list[int], bool] | None:
     """A launch that takes these arguments as they are, their addresses, and whether any needs a gradient."""
-    # A mode, such as a tracer or a FLOP counter, would not see a kernel run.
-    if _len_torch_dispatch_stack() or (
-        _is_torch_function_mode_enabled() and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
-    ):
+    if is_watched():
         return None
-    key: tuple[Any, ...] = (program, axis, split, in_place)
+    key: tuple[Any, ...] = (in_place, program, axis, split)
     pointers, tracked = [], False
     try:
         for a in operands:
-            if type(a) in _PLAIN and (pointer := a.data_ptr()) and not a.is_neg():
+            if type(a) in PLAIN and (pointer := a.data_ptr()) and not a.is_neg():
                 key += (a.shape, a.stride(), a.dtype, a.is_cpu or a.device)
                 tracked = tracked or a.requires_grad
             elif type(a) is float:

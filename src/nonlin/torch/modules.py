@@ -1,0 +1,239 @@
+"""A torch.nn.Module for any Activation, and a class for each function in the registry."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import _get_softmax_dim  # type: ignore[attr-defined]
+
+from nonlin.catalogue import get, names
+from nonlin.function import Activation
+from nonlin.function.base import nearest
+from nonlin.function.formula import is_choice
+
+EXACT_SOFTPLUS_FROM = 20  # Past this threshold, x and softplus(x) are the same float32.
+
+_SPELLINGS = ("ReLU", "GELU", "XIELU", "LiSHT", "LogCosh", "LogSumExp", "SwiGLU", "GEGLU", "ReGLU")
+_Argument = inspect.Parameter
+
+
+class Module(nn.Module):
+    """Any Activation as a module. The parameters named in `learn` train, from their present values.
+
+    Other keywords set parameters, as `with_params` does: an array gives a value for each channel.
+    """
+
+    def __init__(
+        self,
+        activation: Activation | str,
+        learn: Iterable[str] | str = (),
+        *,
+        inplace: bool = False,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **params: Any,
+    ) -> None:
+        super().__init__()
+        self.activation: Activation = get(activation).with_params(**params) if params else get(activation)
+        self.learn = (learn,) if isinstance(learn, str) else tuple(learn)
+        self.inplace = inplace
+        values, title = self.activation.params, self.activation.name
+        self._follows_mode = isinstance(values.get("training"), bool)
+        learnable = [
+            k for k, v in values.items() if not is_choice(v) and k in self.activation._formula.defaults
+        ]
+        for name in self.learn:
+            if name not in learnable:
+                raise ValueError(
+                    f"{title} cannot learn {name!r}{nearest(name, learnable)} (its numeric parameters that "
+                    f"have a value are {learnable}; give a first value as a keyword)"
+                )
+        # Arrays become buffers, so that they follow the module to a device.
+        arrays = [name for name in learnable if isinstance(values[name], np.ndarray | Tensor)]
+        self._held = tuple(dict.fromkeys([*self.learn, *arrays]))
+        for name in self._held:
+            if hasattr(self, name):
+                raise ValueError(f"a module has its own {name!r}: rename that parameter of {title}")
+            value = values[name]
+            if isinstance(value, nn.Parameter):
+                self.register_parameter(name, value)
+                continue
+            tensor = torch.as_tensor(value, device=device, dtype=dtype or torch.get_default_dtype())
+            if name in self.learn:
+                self.register_parameter(name, nn.Parameter(tensor.detach().clone()))
+            else:
+                self.register_buffer(name, tensor.clone(), persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        own = {name: getattr(self, name) for name in self._held}
+        if self._follows_mode:
+            own["training"] = self.training
+        return self.activation(input, out=input if self.inplace else None, **own)  # type: ignore[no-any-return]
+
+    def extra_repr(self) -> str:
+        learn = [f"learn={list(self.learn)}"] * bool(self.learn)
+        title = self.activation.name if self._held else repr(self.activation)
+        return ", ".join([title, *learn, *["inplace=True"] * self.inplace])
+
+
+class Generated(nn.Module):
+    """A function from the registry. Its settings are attributes, which are read at each call."""
+
+    activation: ClassVar[Activation]
+    twin: ClassVar[type[nn.Module] | None] = None  # The class in torch.nn that it stands in for.
+    keywords: ClassVar[tuple[str, ...]]  # The attributes that are parameters of the function.
+    inplace = False
+
+    def settings(self) -> dict[str, Any]:
+        found = {}
+        for name in self.keywords:
+            value = getattr(self, name)
+            found[name] = float(value) if type(value) is int else value
+        return found
+
+    def function(self) -> Activation:
+        return self.activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = input if self.inplace else None
+        if self.keywords:
+            return self.activation(input, out=out, **self.settings())  # type: ignore[no-any-return]
+        return self.activation(input, out=out)  # type: ignore[no-any-return]
+
+
+class _AlongDim(Generated):
+    dim: int | None
+
+    def forward(self, input: Tensor) -> Tensor:
+        axis = _implicit_dim(self.activation.name, input) if self.dim is None else self.dim
+        return self.activation(input, axis, **self.settings())  # type: ignore[no-any-return]
+
+
+@torch.fx.wrap
+def _implicit_dim(name: str, x: Tensor) -> Any:
+    return _get_softmax_dim(name, x.ndim, 5)
+
+
+@torch.fx.wrap
+def _by_channel(weight: Tensor, x: Tensor) -> Tensor:
+    """PReLU's weight, shaped to broadcast along axis 1."""
+    return weight.squeeze() if x.ndim < 2 else weight[(..., *(None,) * (x.ndim - 2))]
+
+
+class _Identity(Generated):
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class _GELU(Generated):
+    approximate: str
+    _forms: ClassVar[dict[str, Activation]] = {"none": get("gelu"), "tanh": get("gelu_tanh")}
+
+    def function(self) -> Activation:
+        if self.approximate not in self._forms:
+            raise ValueError(f"approximate must be 'none' or 'tanh', not {self.approximate!r}")
+        return self._forms[self.approximate]
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.function()(input)  # type: ignore[no-any-return]
+
+
+class _PReLU(Generated):
+    weight: Tensor
+    reset_parameters = nn.PReLU.reset_parameters
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.activation(input, weight=_by_channel(self.weight, input))  # type: ignore[no-any-return]
+
+
+class _Softplus(Generated):
+    beta: float
+    threshold: float
+
+    def forward(self, input: Tensor) -> Tensor:
+        y = super().forward(input)
+        if self.threshold >= EXACT_SOFTPLUS_FROM:
+            return y
+        return torch.where(input * self.beta > self.threshold, input, y)
+
+
+class _Softmax2d(_AlongDim):
+    dim = -3
+
+
+_SPECIAL = {
+    nn.Identity: _Identity,
+    nn.GELU: _GELU,
+    nn.PReLU: _PReLU,
+    nn.Softplus: _Softplus,
+    nn.Softmax2d: _Softmax2d,
+}
+
+
+def _like_twin(twin: type[nn.Module], activation: Activation) -> dict[str, Any]:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        vars(self).update(vars(twin(*args, **kwargs)))
+
+    signature = __init__.__signature__ = inspect.signature(twin.__init__)  # type: ignore[attr-defined]
+    known = {*signature.parameters, "training"}
+    keywords = tuple(name for name in activation._formula.defaults if name in known)
+    return {"__init__": __init__, "extra_repr": twin.extra_repr, "twin": twin, "keywords": keywords}
+
+
+def _from_formula(activation: Activation) -> dict[str, Any]:
+    keywords = tuple(activation._formula.defaults)
+    last: dict[str, Any] = {"inplace": False} if activation.kind == "elementwise" else {"dim": -1}
+    defaults = {"self": _Argument.empty, **activation._formula.defaults, **last}
+    signature = inspect.Signature(
+        [_Argument(name, _Argument.POSITIONAL_OR_KEYWORD, default=value) for name, value in defaults.items()]
+    )
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        nn.Module.__init__(self)
+        bound = signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        for name in (*keywords, *last):
+            setattr(self, name, bound.arguments[name])
+        activation.with_params(**self.settings())  # Reports a wrong value now, not at the first call.
+
+    def extra_repr(self: Any) -> str:
+        shown = [name for name in (*keywords, *last) if name != "inplace" or self.inplace]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    return {"__init__": __init__, "extra_repr": extra_repr, "keywords": keywords}
+
+
+def _generate(activation: Activation, twin: Any) -> type[Generated]:
+    spellings = {word.lower(): word for word in _SPELLINGS}
+    title = "".join(spellings.get(word, word.capitalize()) for word in activation.name.split("_"))
+    members = _like_twin(twin, activation) if twin else _from_formula(activation)
+    members |= {"activation": activation, "__doc__": activation.__doc__, "__module__": "nonlin.torch"}
+    base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
+    return type(twin.__name__ if twin else title, (base,), members)
+
+
+def _classes() -> dict[str, type[Generated]]:
+    twins = {title.lower(): getattr(nn, title) for title in (*nn.modules.activation.__all__, "Identity")}
+    made = [_generate(get(name), twins.get(name.replace("_", ""))) for name in names()]
+    return {kind.__name__: kind for kind in (*made, _generate(get("softmax"), nn.Softmax2d))}
+
+
+CLASSES = _classes()
+
+
+def module_for(activation: Activation, inplace: bool = False) -> nn.Module:
+    """The function's own class if that can take its settings, and otherwise a Module."""
+    kind = next((kind for kind in CLASSES.values() if kind.activation._formula is activation._formula), None)
+    settings = {"dim" if name == "axis" else name: value for name, value in activation._overrides.items()}
+    if activation.kind != "elementwise":
+        settings.setdefault("dim", -1)
+    if inplace:
+        settings["inplace"] = True
+    scalars = not any(isinstance(value, np.ndarray | Tensor) for value in settings.values())
+    if kind and scalars and settings.keys() <= inspect.signature(kind).parameters.keys():
+        return kind(**settings)
+    return Module(activation, inplace=inplace)

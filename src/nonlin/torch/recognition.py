@@ -1,0 +1,149 @@
+"""Says which function a model's module, or a function that it holds, computes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from nonlin.catalogue import get
+from nonlin.function import Activation
+from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Generated, Module
+
+_TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
+
+# Other libraries' classes go by name, so that none of them is imported.
+_FOREIGN = {
+    "transformers.activations": {
+        "AccurateGELUActivation": "gelu_tanh",
+        "ClippedGELUActivation": "clipped_gelu",
+        "FastGELUActivation": "gelu_tanh",
+        "GELUActivation": "gelu",
+        "GELUTanh": "gelu_tanh",
+        "LaplaceActivation": "laplace",
+        "LinearActivation": "identity",
+        "MishActivation": "mish",
+        "NewGELUActivation": "gelu_tanh",
+        "PytorchGELUTanh": "gelu_tanh",
+        "QuickGELUActivation": "quick_gelu",
+        "ReLUSquaredActivation": "squared_relu",
+        "SiLUActivation": "silu",
+        "SqrtSoftplusActivation": "sqrt_softplus",
+        "XIELUActivation": "xielu",
+    },
+    "timm.layers.activations": {
+        "GELU": "gelu",
+        "GELUTanh": "gelu_tanh",
+        "HardMish": "hard_mish",
+        "HardSigmoid": "hard_sigmoid",
+        "HardSwish": "hard_swish",
+        "Mish": "mish",
+        "PReLU": "prelu",
+        "QuickGELU": "quick_gelu",
+        "Sigmoid": "sigmoid",
+        "Swish": "silu",
+        "Tanh": "tanh",
+    },
+    "timm.layers.activations_me": {
+        "HardMishMe": "hard_mish",
+        "HardSigmoidMe": "hard_sigmoid",
+        "HardSwishMe": "hard_swish",
+        "MishMe": "mish",
+        "SwishMe": "silu",
+    },
+}
+
+# By identity, since an attribute may hold anything, hashable or not.
+_FUNCTIONS = {
+    id(function): twin
+    for twin, kind in _TWINS.items()
+    for name in (twin.__name__.lower(), kind.activation.name)
+    for library in (F, torch)
+    if (function := getattr(library, name, None)) and twin not in (nn.PReLU, nn.RReLU)
+}
+
+
+class StandIn:
+    """Takes the place of a function of PyTorch's, which still serves any call with further arguments."""
+
+    def __init__(self, activation: Activation, original: Callable[..., Any]) -> None:
+        self.activation, self.original = activation, original
+        self.__name__ = activation.name
+
+    def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.original(input, *args, **kwargs) if args or kwargs else self.activation(input)
+
+    def __repr__(self) -> str:
+        return f"nonlin.{self.activation!r}"
+
+
+class Known(NamedTuple):
+    activation: Activation  # With the settings that are plain values.
+    equivalent: nn.Module | None  # nonlin's module for the same thing, or None if it is nonlin's already.
+    inplace: bool = False
+    native: bool = True  # Whether it runs one of PyTorch's kernels, rather than a chain of them.
+    mismatch: str | None = None  # Why nonlin's would not compute the same.
+
+
+def is_activation_class(kind: type) -> bool:
+    """Whether the class, or one that it derives from, is known."""
+    return any(base in _TWINS or _foreign_name(base) for base in kind.__mro__)
+
+
+def _foreign_name(kind: type) -> str | None:
+    return _FOREIGN.get(kind.__module__, {}).get(kind.__qualname__)
+
+
+def recognise(thing: Any) -> Known | None:
+    if isinstance(thing, Activation):
+        return Known(thing, None)
+    if type(thing) in (StandIn, Module):
+        return Known(thing.activation, None, getattr(thing, "inplace", False))
+    if type(thing) in CLASSES.values():
+        return _known(thing)._replace(equivalent=None)
+    if isinstance(thing, nn.Module):
+        return _module(thing)
+    function, keywords = thing, {}
+    if type(thing) is functools.partial and not thing.args:
+        function, keywords = thing.func, thing.keywords
+    if not (twin := _FUNCTIONS.get(id(function))):
+        return None
+    signature = inspect.signature(twin)
+    required = {name for name, a in signature.parameters.items() if a.default is a.empty or name == "dim"}
+    return _module(twin(**keywords)) if required <= keywords.keys() <= signature.parameters.keys() else None
+
+
+def _module(module: Any) -> Known | None:
+    kind, name = type(module), _foreign_name(type(module))
+    if ours := _TWINS.get(nn.PReLU if name == "prelu" else kind):
+        equivalent = ours.__new__(ours)
+        vars(equivalent).update(vars(module))
+        known = _known(equivalent)
+        if kind is nn.Softplus and module.threshold < EXACT_SOFTPLUS_FROM:
+            return known._replace(mismatch=f"its threshold is under {EXACT_SOFTPLUS_FROM}")
+        if kind is nn.ReLU6 and (module.min_val, module.max_val) != (0, 6):
+            return known._replace(mismatch="its bounds have been changed")
+        return known
+    if name is None:
+        return None
+    if name == "xielu":
+        return Known(get(name), module, mismatch="it learns its parameters in another form")
+    ours = next(kind for kind in CLASSES.values() if kind.activation.name == name)
+    equivalent = ours(module.min, module.max) if name == "clipped_gelu" else ours()
+    # timm's memory-efficient classes take `inplace` and ignore it.
+    if getattr(module, "inplace", False) and not kind.__name__.endswith("Me"):
+        equivalent.inplace = True
+    return _known(equivalent)._replace(native=name == "identity")
+
+
+def _known(module: Generated) -> Known:
+    settings = {k: v for k, v in module.settings().items() if isinstance(v, float | str) or v is None}
+    if getattr(module, "dim", None) is not None:
+        settings["axis"] = module.dim
+    try:
+        return Known(module.function().with_params(**settings), module, module.inplace)
+    except ValueError as error:
+        return Known(module.activation, module, module.inplace, mismatch=str(error))

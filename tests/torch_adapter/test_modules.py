@@ -1,0 +1,92 @@
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import nonlin
+import nonlin.torch as nt
+
+from .references import leaf, saved_by, with_gradients
+
+TWINS = [
+    *((name, ()) for name in "Identity ReLU ReLU6 SELU SiLU Mish GELU Sigmoid LogSigmoid Tanh".split()),
+    *((name, ()) for name in "Hardsigmoid Hardswish Softsign Tanhshrink Softmax2d Softplus PReLU".split()),
+    *((name, (0.3,)) for name in "LeakyReLU ELU CELU Softshrink Hardshrink".split()),
+    *((name, (1,)) for name in "Softmax Softmin LogSoftmax GLU".split()),
+    *((name, (True,)) for name in "ReLU SiLU Hardswish".split()),
+    ("GELU", ("tanh",)),
+    ("Hardtanh", (-2, 3)),
+    ("Threshold", (1, -2, True)),
+    ("Softplus", (2, 1)),
+    ("PReLU", (4, 0.1)),
+    ("RReLU", (0.1, 0.5)),
+]
+
+
+@pytest.mark.parametrize(("name", "args"), TWINS)
+def test_modules_are_like_pytorchs(name, args):
+    ours, theirs = (getattr(library, name)(*args).double().eval() for library in (nt, nn))
+    assert repr(ours) == repr(theirs)
+    assert inspect.signature(type(ours)) == inspect.signature(type(theirs))
+    assert_close(ours.state_dict(), theirs.state_dict())
+    x = leaf(2, 4, 3, 3)
+    expected = with_gradients(lambda x, *_: theirs(x * 1), x, *theirs.parameters())
+    for module in ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
+        assert_close(with_gradients(lambda x, *_, m=module: m(x * 1), x, *module.parameters()), expected)
+
+
+def test_every_function_has_a_class():
+    classes = [getattr(nt, name) for name in nt.__all__ if name[0].isupper() and name != "Module"]
+    assert {kind.activation.name for kind in classes} == set(nonlin.names())
+    assert nt.GeluTanh is nt.GELUTanh
+    assert not hasattr(nt, "Nonesuch")
+
+
+def test_a_class_that_pytorch_lacks():
+    x, module = torch.randn(4, 3), nt.SwiGLU(1.5, dim=0)
+    assert repr(module) == "SwiGLU(beta=1.5, dim=0)"
+    assert_close(pickle.loads(pickle.dumps(module))(x), x[:2] * torch.sigmoid(1.5 * x[:2]) * x[2:])
+    with pytest.raises(ValueError, match="positive"):
+        nt.Laplace(sigma=-1)
+
+
+def test_in_place_relu_saves_no_copy():
+    x = leaf(8) * 1
+    y, (saved,) = saved_by(nt.ReLU(inplace=True), x)
+    assert y is x and saved.data_ptr() == x.data_ptr()
+
+
+@pytest.mark.parametrize("module", [nt.RReLU(), nt.Module("rrelu")])
+def test_rrelu_is_random_in_training_only(module):
+    x = -torch.ones(20)
+    assert module.train()(x).unique().numel() == 20
+    assert module.eval()(x).unique().numel() == 1
+
+
+def test_module_learns_a_users_parameter():
+    @nonlin.activation
+    def wave(x, rate=1.0, shift=0.0):
+        return np.sin(rate * x) + shift
+
+    module = nt.Module(wave.with_params(rate=[1.0, 1.0], shift=[0.0, 1.0]), learn=["rate"])
+    assert repr(module) == "Module(wave, learn=['rate'])"
+    assert list(module.state_dict()) == ["rate"]
+    x, optimiser = torch.rand(50, 2), torch.optim.SGD(module.parameters(), lr=2)
+    for _ in range(100):
+        optimiser.zero_grad()
+        (module(x) - (x * torch.tensor([0.5, 1.3])).sin() - torch.arange(2)).square().mean().backward()
+        optimiser.step()
+    assert_close(module.rate.data, torch.tensor([0.5, 1.3]), atol=1e-3, rtol=0)
+    for other in copy.deepcopy(module), pickle.loads(pickle.dumps(module)):
+        assert other.rate is not module.rate
+        assert_close(other(x), module(x))
+
+
+def test_module_names_a_parameter_that_it_cannot_learn():
+    with pytest.raises(ValueError, match="did you mean 'beta'"):
+        nt.Module("swish", learn=["bet"])
