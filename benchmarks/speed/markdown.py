@@ -1,0 +1,52 @@
+"""Pieces of Markdown that the suites build their sections from."""
+
+from .results import grouped
+
+
+def table(header, rows):
+    rule = ["---"] + ["---:"] * (len(header) - 1)
+    return "\n".join("| " + " | ".join(map(str, cells)) + " |" for cells in [header, rule, *rows])
+
+
+def folded(title, body):
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def figure(value):
+    return "" if value is None else f"{value:#.3g}".rstrip(".") if value < 1000 else f"{value:,.0f}"
+
+
+def ratio(result):
+    """The speed-up: bold for a loss, with a dagger where memory is the limit."""
+    if result is None:
+        return ""
+    dagger = " †" if result.near_copy else ""
+    if result.speedup is None:
+        return f"no peer{dagger}"
+    return (
+        f"**{result.speedup:.2f} (slower)**{dagger}"
+        if result.speedup < 1
+        else f"{result.speedup:.2f}{dagger}"
+    )
+
+
+def speedup_table(results, contestants, detail_size):
+    """A row for each function: every time at one size, then the speed-up at each size."""
+    sizes = list(grouped(results, "size"))
+    rows = []
+    for label, members in grouped(results, "label").items():
+        by_size = {result.size: result for result in members}
+        detail = by_size[detail_size]
+        times = ["wrong" if name in detail.wrong else figure(detail.least(name)) for name in contestants]
+        rows.append([label, *times, *(ratio(by_size.get(size)) for size in sizes)])
+    return table(["Function", *contestants, *(f"Speed-up, {size:,}" for size in sizes)], rows)
+
+
+def speedup_tables(results, detail_size):
+    """A folded table for each task and dtype."""
+    parts = []
+    for group, members in grouped(results, "group").items():
+        contestants = dict.fromkeys(name for result in members for name in result.times)
+        title = f"{group}: ns per element at {detail_size:,} elements, and speed-ups"
+        parts.append(folded(title, speedup_table(members, list(contestants), detail_size)))
+    return "\n\n".join(parts)

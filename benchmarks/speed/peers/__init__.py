@@ -1,0 +1,37 @@
+"""What a user would call instead of nonlin.
+
+Each module has a table of its library's spellings, `configure(threads)`, and `forward(case, like)`, which
+gives the entries for a case (none if the library lacks it); `like` has the answer's shape and dtype.
+A tuple in a table lists alternative spellings, of which the fastest right one counts.
+"""
+
+import functools
+import importlib
+import sys
+
+MODULES = ("numpy", "torch", "jax", "onnxruntime", "openvino")
+
+
+@functools.cache
+def _load(name, threads):
+    try:
+        module = importlib.import_module(f"{__name__}.{name}_peer")
+    except ModuleNotFoundError as error:
+        print(f"Leaving out {name}: {error}", file=sys.stderr)
+        return None
+    module.configure(threads)
+    return module
+
+
+def load(name, options):
+    """A peer's module, or None if it is filtered out or not installed."""
+    return _load(name, options.threads) if name in options.peers else None
+
+
+def available(options):
+    return [module for name in MODULES if (module := load(name, options))]
+
+
+def spellings(table, name):
+    found = table.get(name, ())
+    return found if isinstance(found, tuple) else (found,)

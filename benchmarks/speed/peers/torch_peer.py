@@ -1,0 +1,143 @@
+"""PyTorch in eager mode, on tensors that share the input's memory."""
+
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from ..contest import Entry
+
+NAME = "PyTorch"
+PRELU_WEIGHT = {
+    dtype: torch.tensor([0.25], dtype=dtype)
+    for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+}
+
+
+def unit(function):
+    def gated(x):
+        gate, value = x.chunk(2, -1)
+        return function(gate) * value
+
+    return gated
+
+
+TABLE = {
+    "identity": torch.clone,
+    "relu": torch.relu,
+    "relu6": F.relu6,
+    "leaky_relu": F.leaky_relu,
+    "prelu": lambda x: F.prelu(x, PRELU_WEIGHT[x.dtype]),
+    "rrelu": F.rrelu,
+    "threshold": lambda x: torch.threshold(x, 0.5, -1.0),
+    "thresholded_relu": lambda x: torch.threshold(x, 1.0, 0.0),
+    "general_relu": torch.relu,
+    "squared_relu": lambda x: torch.relu(x).square(),
+    "elu": F.elu,
+    "celu": torch.celu,
+    "selu": torch.selu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "clipped_gelu": lambda x: F.gelu(x).clamp(-10, 10),
+    "silu": F.silu,
+    "swish": lambda x: x * torch.sigmoid(1.5 * x),
+    "mish": F.mish,
+    "sigmoid": torch.sigmoid,
+    "log_sigmoid": F.logsigmoid,
+    "hard_sigmoid": F.hardsigmoid,
+    "hard_swish": F.hardswish,
+    "tanh": torch.tanh,
+    "hard_tanh": F.hardtanh,
+    "softplus": F.softplus,
+    "sqrt_softplus": lambda x: F.softplus(x).sqrt(),
+    "softsign": F.softsign,
+    "soft_shrink": F.softshrink,
+    "hard_shrink": F.hardshrink,
+    "shrink": F.hardshrink,
+    "tanh_shrink": F.tanhshrink,
+    "exponential": torch.exp,
+    "softmax": partial(torch.softmax, dim=-1),
+    "log_softmax": partial(torch.log_softmax, dim=-1),
+    "softmin": partial(F.softmin, dim=-1),
+    "gumbel_softmax": F.gumbel_softmax,
+    "logsumexp": partial(torch.logsumexp, dim=-1),
+    "glu": F.glu,
+    "swiglu": unit(F.silu),
+    "geglu": unit(F.gelu),
+    "reglu": unit(torch.relu),
+}
+
+
+def configure(threads):
+    torch.set_num_threads(threads)
+    torch.set_num_interop_threads(1)
+    # With gradients on, a backward node would take its slower, twice differentiable form.
+    torch.set_grad_enabled(False)
+
+
+def tensor(array):
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(result):
+    if result.dtype == torch.bfloat16:
+        return result.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return result.numpy()
+
+
+def forward(case, like):
+    if case.name not in TABLE:
+        return []
+    return [Entry(NAME, partial(TABLE[case.name], tensor(case.x)), to_numpy)]
+
+
+def gated(case, up):
+    if case.name not in TABLE:
+        return []
+    function, gate, up = TABLE[case.name], tensor(case.x), tensor(up)
+    return [Entry(NAME, lambda: function(gate) * up, to_numpy)]
+
+
+def record(name, leaf):
+    with torch.enable_grad():
+        return TABLE[name](leaf)
+
+
+def pullback(y, leaf, grad):
+    """The call that gives the leaf's gradient: the bare kernel if there is just one, else autograd."""
+    node = y.grad_fn
+    (first, _), *others = node.next_functions
+    if getattr(first, "variable", None) is leaf and all(other is None for other, _ in others):
+        return (lambda: node(grad)[0]) if others else partial(node, grad)
+    return lambda: torch.autograd.grad(y, leaf, grad, retain_graph=True)[0]
+
+
+def backward_reference(case, grad):
+    if case.name not in TABLE:
+        return None
+    leaf = tensor(case.x.astype(np.float64)).requires_grad_()
+    return torch.autograd.grad(record(case.name, leaf), leaf, tensor(grad.astype(np.float64)))[0].numpy()
+
+
+def backward(case, grad):
+    if case.name not in TABLE or case.name == "identity":  # Its backward hands on `grad`: no kernel runs.
+        return []
+    leaf = tensor(case.x).requires_grad_()
+    return [Entry(NAME, pullback(record(case.name, leaf), leaf, tensor(grad)), to_numpy)]
+
+
+def forward_and_backward(case, grad):
+    if case.name not in TABLE or case.name == "identity":
+        return []
+    leaf, grad = tensor(case.x).requires_grad_(), tensor(grad)
+
+    def both():
+        y = record(case.name, leaf)
+        return pullback(y, leaf, grad)()
+
+    return [Entry(NAME, both, to_numpy)]

@@ -1,0 +1,117 @@
+"""Measurements, the ratios drawn from them, and their stored form."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+NONLIN = "nonlin"
+COPY = "copy"
+PER_ELEMENT = "ns/element"
+NEAR_COPY = 1.5  # Within this factor of a copy's time, memory is the limit.
+
+
+class Timing(NamedTuple):
+    least: float
+    median: float
+    most: float
+
+    @classmethod
+    def of(cls, samples):
+        return cls(*(float(f"{pick(samples):.4g}") for pick in (min, statistics.median, max)))
+
+
+@dataclass
+class Result:
+    """Every contestant's time on one function, dtype and shape."""
+
+    suite: str
+    task: str  # What was timed; a suite may have several.
+    label: str  # The function, and its row length if that matters.
+    dtype: str
+    size: int
+    unit: str
+    times: dict[str, Timing]
+    wrong: dict[str, str] = field(default_factory=dict)
+    checked: bool = True
+    extra: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def group(self):
+        return f"{self.task}, {self.dtype}"
+
+    def least(self, name):
+        return self.times[name].least if name in self.times else None
+
+    @property
+    def fastest_peer(self):
+        return min((name for name in self.times if name not in (NONLIN, COPY)), key=self.least, default=None)
+
+    @property
+    def speedup(self):
+        """The fastest peer's time over nonlin's."""
+        return self._ratio(self.fastest_peer, NONLIN)
+
+    @property
+    def copies(self):
+        """nonlin's time over the copy's."""
+        return self._ratio(NONLIN, COPY)
+
+    @property
+    def near_copy(self):
+        return self.copies is not None and self.copies <= NEAR_COPY
+
+    def _ratio(self, above, below):
+        return self.least(above) / self.least(below) if {above, below} <= self.times.keys() else None
+
+
+class Summary(NamedTuple):
+    group: str
+    cases: int
+    mean: float
+    at_goal: int
+    losses: int
+    worst: Result
+
+
+def grouped(results, key):
+    """The results by the value of one attribute, in the order first met."""
+    groups = {}
+    for result in results:
+        groups.setdefault(getattr(result, key), []).append(result)
+    return groups
+
+
+def summaries(results):
+    """One line for each task and dtype, over the throughput results that have a peer."""
+    contested = [result for result in results if result.unit == PER_ELEMENT and result.speedup]
+    return [
+        Summary(
+            group,
+            cases=len(members),
+            mean=statistics.geometric_mean(result.speedup for result in members),
+            at_goal=sum(result.speedup >= 2 or result.near_copy for result in members),
+            losses=sum(result.speedup < 1 for result in members),
+            worst=min(members, key=lambda result: result.speedup),
+        )
+        for group, members in grouped(contested, "group").items()
+    ]
+
+
+@dataclass
+class Run:
+    machine: dict
+    results: list[Result]
+
+    def save(self, path):
+        # One result a line keeps the file small and its diffs readable.
+        lines = ",\n".join(json.dumps(asdict(result), separators=(",", ":")) for result in self.results)
+        head = f'"machine": {json.dumps(self.machine)},\n"timing_fields": {json.dumps(Timing._fields)}'
+        path.write_text(f'{{{head},\n"results": [\n{lines}\n]}}\n')
+
+    @classmethod
+    def load(cls, path):
+        stored = json.loads(path.read_text())
+        for result in stored["results"]:
+            result["times"] = {name: Timing(*values) for name, values in result["times"].items()}
+        return cls(stored["machine"], [Result(**result) for result in stored["results"]])

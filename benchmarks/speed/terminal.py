@@ -1,0 +1,49 @@
+"""Compact tables, printed as results arrive."""
+
+from .results import COPY, NONLIN, PER_ELEMENT, summaries
+
+COLUMNS = (NONLIN, COPY, "NumPy", "PyTorch", "JAX", "ONNX Runtime", "OpenVINO")
+
+
+def row(label, size, cells, names):
+    widths = [max(9, len(name) + 2) for name in names]
+    return f"{label:<30}{size:>8}" + "".join(map(str.rjust, cells, widths))
+
+
+def number(value, spec):
+    return "-" if value is None else format(value, spec)
+
+
+def show(results):
+    """Print each result as it is measured, and return them all."""
+    shown, heading = [], None
+    for result in results:
+        usual = COLUMNS if result.unit == PER_ELEMENT else ()
+        contestants = tuple(dict.fromkeys([*usual, *result.times]))
+        names = (*contestants, "speed-up", "/ copy", "spread")
+        if heading != (result.group, names):
+            heading = (result.group, names)
+            print(f"\n{result.group} ({result.unit})\n{row('', 'size', names, names)}")
+
+        own = result.times.get(NONLIN)
+        cells = [
+            "WRONG" if name in result.wrong else number(result.least(name), ".3f") for name in contestants
+        ]
+        cells += [number(result.speedup, ".2f"), number(result.copies, ".2f")]
+        cells.append(number(own and own.median / own.least - 1, ".0%"))
+        extra = "".join(f"  {name} {value:g}" for name, value in result.extra.items())
+        print(row(result.label, result.size, cells, names) + extra, flush=True)
+        for name, fault in result.wrong.items():
+            print(f"    {name}: {fault}")
+        shown.append(result)
+    return shown
+
+
+def summarise(results):
+    print()
+    for line in summaries(results):
+        print(
+            f"{line.group}: geometric mean {line.mean:.2f}x the fastest peer; "
+            f"{line.at_goal} of {line.cases} at 2x or near a copy, {line.losses} slower; "
+            f"worst {line.worst.speedup:.2f}x ({line.worst.label}, {line.worst.size})"
+        )
