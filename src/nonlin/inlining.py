@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from nonlin.function.formula import VERBATIM
+from nonlin.function.provenance import opaque_outputs
 from nonlin.graph.nodes import substitute
 from nonlin.graph.program import Program
 from nonlin.graph.tracing import FormulaError, Traced, as_number
@@ -16,7 +18,8 @@ def evaluate(
     if out is not None:
         raise FormulaError("an Activation takes no out= inside a formula: use the value that it returns")
     arguments = dict(zip(program.operands, map(as_number, [*inputs, *params]), strict=True))
-    results = tuple(Traced(substitute(output, arguments)) for output in program.outputs)
+    outputs = opaque_outputs(program) if VERBATIM.get() else program.outputs
+    results = tuple(Traced(substitute(output, arguments)) for output in outputs)
     return results if len(results) > 1 else results[0]
 
 

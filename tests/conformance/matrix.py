@@ -1,5 +1,7 @@
 """Parametrisation over function, dtype and subject."""
 
+import zlib
+
 import pytest
 
 import nonlin
@@ -19,11 +21,20 @@ def matrix(names, dtypes=DTYPES, *, rotate=False):
     Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, so that
     a function still meets every subject and every dtype; the other pairs are marked slow.
     """
+    return lambda test: _parametrized(test.__name__, names, dtypes, rotate)(test)
+
+
+def sampled(subject, *case):
+    """The marks of a case: slow, unless it is among the fixed few that a costly subject always runs."""
+    return [pytest.mark.slow] if zlib.crc32(repr((*case, subject.name)).encode()) % subject.one_in else []
+
+
+def _parametrized(test, names, dtypes, rotate):
     cases = []
     for n, name in enumerate(names):
         for d, dtype in enumerate(dtypes):
             for s, subject in enumerate(SUBJECTS):
-                marks = [pytest.mark.xdist_group(name)]
+                marks = [pytest.mark.xdist_group(name), *sampled(subject, test, name, str(dtype))]
                 if rotate and (n + s) % len(dtypes) != d:
                     marks.append(pytest.mark.slow)
                 cases.append(

@@ -7,12 +7,22 @@ import pytest
 import nonlin
 from tests.oracle.reported import CASES, answers
 
+from .matrix import sampled
 from .subjects import SUBJECTS
 
 
-@pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
 @pytest.mark.parametrize(
-    "case", [pytest.param(c, id=c["id"], marks=pytest.mark.xdist_group(c["function"])) for c in CASES]
+    ("case", "subject"),
+    [
+        pytest.param(
+            case,
+            subject,
+            id=f"{case['id']}-{subject.name}",
+            marks=[pytest.mark.xdist_group(case["function"]), *sampled(subject, case["id"])],
+        )
+        for case in CASES
+        for subject in SUBJECTS
+    ],
 )
 def test_reported_case(case, subject):
     function = nonlin.get(case["function"])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
+import hashlib
 import inspect
 import itertools
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from nonlin.function.variant import GRAD, NOISE, WHERE, Variant, X, parameter
-from nonlin.graph.nodes import Node, const
+from nonlin.graph.nodes import Node, apply, const, to_listing
 from nonlin.graph.textbook import stabilise
 from nonlin.graph.tracing import FormulaError, Traced, as_number
 
@@ -18,6 +21,17 @@ REQUIRED = inspect.Parameter.empty
 
 # The parameters that select a graph, with their values. All others are run-time arguments.
 Choices: TypeAlias = tuple[tuple[str, bool | str | None], ...]
+
+# Set while tracing for a fingerprint, which must outlive changes in how nonlin writes or rewrites a graph.
+VERBATIM = contextvars.ContextVar("verbatim", default=False)
+
+
+def _with_verbatim(verbatim: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+    token = VERBATIM.set(verbatim)
+    try:
+        return function(*arguments)
+    finally:
+        VERBATIM.reset(token)
 
 
 def is_choice(value: Any) -> bool:
@@ -72,12 +86,27 @@ class Formula:
             chosen = dict(choices)
             numeric = [name for name in (*self.defaults, "subgradient") if name not in chosen]
             masked = "where" in self.supplied and "where" not in chosen
-            graph = self.trace(chosen)
+            graph = _with_verbatim(False, self.trace, chosen)
             pullback = self.pullback and self._call(self.pullback, chosen, Traced(GRAD))
             self._variants.setdefault(choices, Variant(graph, numeric, masked, pullback))
         return self._variants[choices]
 
+    @property
+    def built_in(self) -> bool:
+        return str(getattr(self.function, "__module__", "")).startswith("nonlin.catalogue.")
+
+    def choices(self, settings: Mapping[str, Any]) -> Choices:
+        """Those of the settings that select a graph, in order of name."""
+        return tuple(sorted((k, v) for k, v in settings.items() if k in self.defaults and is_choice(v)))
+
+    def fingerprint(self, settings: Mapping[str, Any]) -> str:
+        """A digest of the operations as the user wrote them. Built-in functions count by name alone."""
+        listing = to_listing(_with_verbatim(True, self.trace, dict(self.choices(settings))))
+        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:32]
+
     def trace(self, chosen: Mapping[str, Any]) -> Node:
+        if VERBATIM.get() and self.built_in:
+            return apply("built_in", value=(self.name, self.choices(chosen)))
         try:
             return self._call(self.function, chosen)
         except FormulaError as error:
@@ -92,45 +121,55 @@ class Formula:
         result = function(*before, Traced(X), **arguments)
         if result is None or isinstance(result, tuple):
             raise FormulaError(f"a formula must return one array, not {type(result).__name__}")
-        return stabilise(as_number(result))
+        return as_number(result) if VERBATIM.get() else stabilise(as_number(result))
 
     def frozen(self, settings: Mapping[str, Any]) -> Formula:
         """A copy that holds graphs in place of the function, and so pickles without its source."""
-        chosen = {
-            name: value for name, value in settings.items() if name in self.defaults and is_choice(value)
-        }
+        chosen = dict(self.choices(settings))
         switches = [name for name, value in chosen.items() if isinstance(value, bool)][:4]
         graphs = {}
         for positions in itertools.product((False, True), repeat=len(switches)):
             choice = chosen | dict(zip(switches, positions, strict=True))
             try:
-                graphs[tuple(sorted(choice.items()))] = self.trace(choice)
+                graphs[self.choices(choice)] = self.trace(choice)
             except (TypeError, ValueError):  # A formula may refuse some combinations.
                 if choice == chosen:
                     raise
-        return TracedFormula(self.name, self.doc, self.defaults, graphs)
+        fingerprints = {choices: self.fingerprint(dict(choices)) for choices in graphs}
+        return TracedFormula(self.name, self.doc, self.defaults, graphs, fingerprints)
 
 
 class TracedFormula(Formula):
     """A user's formula after unpickling."""
 
     def __init__(
-        self, name: str, doc: str | None, defaults: dict[str, Any], graphs: dict[Choices, Node]
+        self,
+        name: str,
+        doc: str | None,
+        defaults: dict[str, Any],
+        graphs: dict[Choices, Node],
+        fingerprints: dict[Choices, str],
     ) -> None:
         super().__init__(lambda x: x, name)
-        self.doc, self.defaults, self.graphs = doc, defaults, graphs
+        self.doc, self.defaults, self.graphs, self.fingerprints = doc, defaults, graphs, fingerprints
 
     def trace(self, chosen: Mapping[str, Any]) -> Node:
-        choices = tuple(sorted((name, value) for name, value in chosen.items() if name in self.defaults))
+        return self.graphs[self._known(chosen)]
+
+    def fingerprint(self, settings: Mapping[str, Any]) -> str:
+        return self.fingerprints[self._known(settings)]
+
+    def _known(self, settings: Mapping[str, Any]) -> Choices:
+        choices = self.choices(settings)
         if choices not in self.graphs:
             raise ValueError(
                 f"{self.name} was pickled without its source, and has no graph for {dict(choices)}: "
                 "choose such parameters through with_params before pickling"
             )
-        return self.graphs[choices]
+        return choices
 
     def frozen(self, settings: Mapping[str, Any]) -> Formula:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TracedFormula, (self.name, self.doc, self.defaults, self.graphs)
+        return TracedFormula, (self.name, self.doc, self.defaults, self.graphs, self.fingerprints)

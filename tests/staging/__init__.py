@@ -1,0 +1,1 @@
+"""JAX, TensorFlow and Keras. Each test imports its framework itself, in a process apart."""

@@ -1,0 +1,110 @@
+"""TensorFlow's graphs and tapes. tests/conformance holds the values and gradients to the contract."""
+
+import logging
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nonlin
+from tests.support.apart import apart
+
+on_tensorflow = apart("tensorflow")
+X = np.random.default_rng(0).normal(0, 2, (4, 6)).astype(np.float32)
+
+
+@on_tensorflow
+def test_nested_tapes_and_forward_mode_keep_the_tail():
+    import tensorflow as tf
+
+    x = tf.Variable(40.0)
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            y = nonlin.sigmoid(x)
+        slope = inner.gradient(y, x)
+    assert_allclose([slope, outer.gradient(slope, x)], [np.exp(-40), -np.exp(-40)], rtol=1e-6)
+    with tf.autodiff.ForwardAccumulator(x, tf.constant(2.0)) as accumulator:
+        y = nonlin.sigmoid(x)
+    assert_allclose(accumulator.jvp(y), 2 * np.exp(-40), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(None, 6), (None, None), None])
+@on_tensorflow
+def test_graphs_of_unknown_shape(shape):
+    import tensorflow as tf
+
+    beta = tf.Variable(np.linspace(0.5, 2, 6, dtype=np.float32))
+
+    @tf.function(input_signature=[tf.TensorSpec(shape)])
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = nonlin.swish(x, beta=beta)
+        assert y.shape.rank == x.shape.rank and y.shape.is_compatible_with(x.shape)
+        return *tape.gradient(y, (x, beta)), nonlin.mish.derivative(x), nonlin.glu(x)
+
+    with mock.patch.object(logging.Logger, "handle") as logged:
+        found = gradients(X)
+    assert not logged.called, logged.call_args  # AutoGraph warns of code that it cannot convert.
+    exact = (
+        *nonlin.swish.backward(1.0, X, beta=beta.numpy(), wrt=("x", "beta")),
+        nonlin.mish.derivative(X),
+        nonlin.glu(X),
+    )
+    for ours, on_numpy in zip(found, exact, strict=True):
+        assert_allclose(ours, on_numpy, atol=1e-5)
+
+
+@on_tensorflow
+def test_a_saved_model_keeps_values_and_gradients(tmp_path):
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.run = tf.function(lambda x: nonlin.logsumexp(nonlin.mish(x)), [tf.TensorSpec((None, 6))])
+    tf.saved_model.save(module, str(tmp_path))
+    x = tf.Variable(X)
+    with tf.GradientTape() as tape:
+        y = tf.saved_model.load(str(tmp_path)).run(x)
+    assert_allclose(y, nonlin.logsumexp(nonlin.mish(X)), rtol=1e-5)
+    assert_allclose(tape.gradient(y, x), nonlin.mish.backward(nonlin.softmax(nonlin.mish(X)), X), atol=1e-6)
+
+
+@on_tensorflow
+def test_dtypes():
+    import tensorflow as tf
+
+    half = tf.ones(2, tf.float16)
+    assert nonlin.swish(half, beta=np.array([1.0, 2.0])).dtype == tf.float16
+    assert nonlin.silu.gated(half, 2).dtype == nonlin.silu.gated(half, 2.0).dtype == tf.float16
+    assert nonlin.silu.gated(half, tf.ones(2, tf.bfloat16)).dtype == tf.float32
+    assert_array_equal(nonlin.relu(tf.constant([-1, 2])), np.float32([0, 2]), strict=True)
+    assert nonlin.leaky_relu(tf.constant(-1, tf.float64), negative_slope=0.1) == -0.1
+    assert nonlin.prelu(-tf.ones(1, tf.float64), weight=[0.1]) == -0.1
+    assert nonlin.identity.gated(tf.ones(1, tf.float64), [0.1]) == 0.1
+
+
+@on_tensorflow
+def test_a_graph_draws_afresh_unless_it_has_a_seed():
+    import tensorflow as tf
+
+    x, draw = -tf.ones(8), nonlin.rrelu.with_params(training=True)
+    for rng, repeats in ((None, False), (tf.random.Generator.from_seed(1), False), (7, True)):
+        graph = tf.function(lambda x, rng=rng: draw(x, rng=rng))
+        assert np.array_equal(graph(x), graph(x)) == repeats
+
+
+@on_tensorflow
+def test_bad_arguments_are_named():
+    import tensorflow as tf
+
+    x = tf.ones((2, 3))
+    for error, message, call in [
+        (TypeError, "x must be real", lambda: nonlin.mish(tf.complex(x, x))),
+        (TypeError, "x must be real", lambda: nonlin.mish(tf.constant("one"))),
+        (TypeError, "rng must be", lambda: nonlin.gumbel_softmax(x, rng="one")),
+        (ValueError, r"beta has shape \(2,\)", lambda: nonlin.swish(x, beta=tf.ones(2))),
+        (ValueError, "two halves", lambda: nonlin.glu(x)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

@@ -1,0 +1,46 @@
+"""Runs code in another process, for frameworks that must not be loaded beside others.
+
+Keras fixes its back end on import, and importing Triton after TensorFlow can crash a process.
+"""
+
+import functools
+import importlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+
+def _configure(backend):
+    os.environ.update(KERAS_BACKEND=backend, TF_CPP_MIN_LOG_LEVEL="2", JAX_NUM_CPU_DEVICES="2")
+
+
+@functools.cache
+def _worker(backend):
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _configure, (backend,))
+
+
+def run_apart(backend, function, *args):
+    """`function(*args)`, in the one long-lived process that has this Keras back end."""
+    return _worker(backend).submit(function, *args).result()
+
+
+def _run_body(module, name, arguments):
+    try:
+        getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    except pytest.fail.Exception as failure:  # It cannot be pickled.
+        raise AssertionError(str(failure)) from failure
+
+
+def apart(backend=None):
+    """Run a test's body in the process of this back end, or else of its argument `backend`."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def remote(**arguments):
+            run_apart(backend or arguments["backend"], _run_body, test.__module__, test.__name__, arguments)
+
+        return pytest.mark.xdist_group(backend)(remote) if backend else remote
+
+    return decorate
