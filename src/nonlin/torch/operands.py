@@ -79,6 +79,8 @@ def _needs_shape(program: Program, leaf: Node) -> bool:
 
 
 def _tensor(leaf: Node, value: Any, device: torch.device) -> Tensor:
+    if not isinstance(value, Tensor) and hasattr(value, "__torch_function__"):
+        value = torch.positive(value)  # A wrapper, such as Keras's Variable, hands over its tensor.
     if not isinstance(value, Tensor):
         try:
             # A copy, since PyTorch takes no array that is read-only or has negative strides.
