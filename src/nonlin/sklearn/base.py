@@ -176,6 +176,8 @@ class BaseMLP(Parameters, BaseEstimator):  # type: ignore[misc]
             warnings.warn("Training interrupted by user.", stacklevel=4)
         if best is not None:
             network.weights.flat[...] = best
+        if self.n_iter_ and epochs.exploded(self.loss_):
+            raise self._divergence(f"the loss grew to {self.loss_:.3g}", data)
 
     def _resume_records(self, incremental: bool) -> None:
         earlier = vars(self)
@@ -245,22 +247,22 @@ class BaseMLP(Parameters, BaseEstimator):  # type: ignore[misc]
             print(message)
 
     def _check_finite(self, network: Network, data: Data) -> None:
-        if math.isfinite(self.loss_) and math.isfinite(
-            network.penalty(1) + sum(map(np.sum, self.intercepts_))
-        ):
-            return
-        causes = (
-            [] if self.solver == "lbfgs" else [f"learning_rate_init={self.learning_rate_init:g} is too high"]
-        )
-        for name, values in (("X", data.X), ("y", None if is_classifier(self) else data.targets)):
-            if values is not None and (largest := max(values.max(), -values.min())) > 100:
-                causes.insert(0, f"{name} needs scaling (it reaches {largest:.3g})")
-        if self.activations_:
-            names = " or ".join(dict.fromkeys(activation.name for activation in self.activations_))
+        if not (math.isfinite(self.loss_) and np.isfinite(network.weights.flat).all()):
+            raise self._divergence(f"the loss or the weights became non-finite in {network.dtype}", data)
+
+    def _divergence(self, symptom: str, data: Data) -> DivergenceError:
+        causes = [
+            f"{name} needs scaling (it reaches {largest:.3g})"
+            for name, values in (("X", data.X), ("y", None if is_classifier(self) else data.targets))
+            if values is not None and (largest := max(values.max(), -values.min())) > 100
+        ]
+        if self.solver != "lbfgs":
+            causes.append(f"learning_rate_init={self.learning_rate_init:g} is too high")
+        if names := " or ".join(dict.fromkeys(activation.name for activation in self.activations_)):
             causes.append(f"{names} overflows or is undefined for some input")
-        raise DivergenceError(
-            f"training diverged in iteration {max(self.n_iter_, 1)}: the loss or the weights became "
-            f"non-finite in {network.dtype}. Likely causes: {'; '.join(causes) or 'data of extreme size'}."
+        return DivergenceError(
+            f"training diverged by iteration {max(self.n_iter_, 1)}: {symptom}. "
+            f"Likely causes: {'; '.join(causes) or 'data of extreme size'}."
         )
 
     def _outputs(self, X: Any, finish: Callable[[Array], Array]) -> Array:

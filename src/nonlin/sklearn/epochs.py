@@ -8,6 +8,8 @@ from nonlin.sklearn.layers import is_random
 from nonlin.sklearn.network import Network
 from nonlin.sklearn.optimisers import Optimiser
 
+_EXPLOSION = 1e6  # A loss that ends this many times its start has diverged.
+
 
 class Epochs:
     """`order` lists the training samples. Shuffling it in place changes the next epoch's batches."""
@@ -21,6 +23,8 @@ class Epochs:
         passes = {size: Backprop(network, data, size, self.rng) for size in set(map(len, batches))}
         self.batches = [(rows, passes[len(rows)]) for rows in batches]
         self.update = optimiser.attach(network, alpha)
+        self.first_weights = network.weights.flat.copy()
+        self.first_loss: float | None = None
 
     def seed_noise(self, random_state: np.random.RandomState, samples_seen: int) -> None:
         """The count keeps partial_fit, which starts from the same seed each time, from repeating draws."""
@@ -28,12 +32,29 @@ class Epochs:
             seeded = np.random.default_rng([random_state.randint(2**31 - 1), samples_seen])
             self.rng.bit_generator.state = seeded.bit_generator.state
 
-    def run(self) -> float:
+    def run(self, learn: bool = True) -> float:
         """Train for one epoch, and return its mean loss."""
         total, update, penalty, alpha = 0.0, self.update, self.network.penalty, self.alpha
         for rows, backprop in self.batches:
             loss, weight = backprop(rows)
-            if weight:  # A batch of samples that all weigh nothing has nothing to teach.
-                total += (loss + penalty(alpha)) / weight * backprop.size
+            if not weight:  # Samples that all weigh nothing have nothing to teach.
+                continue
+            loss = (loss + penalty(alpha)) / weight
+            total += loss * backprop.size
+            if self.first_loss is None:
+                self.first_loss = loss
+            if learn:
                 update(weight)
         return total / len(self.order)
+
+    def exploded(self, last_loss: float) -> bool:
+        """Whether the weights are far worse than the first. A blow-up that kills each ReLU is finite."""
+        if last_loss < _EXPLOSION * max(self.first_loss or 0, 1):
+            return False
+        # The first batch may have lacked an outlier, so judge both sets of weights on all samples.
+        weights = self.network.weights.flat
+        last_weights, now = weights.copy(), self.run(learn=False)
+        weights[...] = self.first_weights
+        before = self.run(learn=False)
+        weights[...] = last_weights
+        return not now < _EXPLOSION * max(before, 1)

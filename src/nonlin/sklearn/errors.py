@@ -1,5 +1,5 @@
-"""The error for a network whose numbers are no longer finite."""
+"""The error for a network that has diverged."""
 
 
 class DivergenceError(ValueError):
-    """The loss, the weights or a prediction became infinite or NaN."""
+    """The loss exploded, or the weights or a prediction became infinite or NaN."""

@@ -65,7 +65,7 @@ _RULES: dict[str, _Rule] = {
     "learning_rate": _one_of("constant", "invscaling", "adaptive"),
     "batch_size": (f"'auto' or {_COUNT[0]}", lambda v: v == "auto" if isinstance(v, str) else _is_count(v)),
     "n_iter_no_change": (f"{_COUNT[0]}, or infinity", lambda v: _is_count(v) or np.array_equal(v, math.inf)),
-    "verbose": ("a bool or a whole number", lambda value: isinstance(value, Integral | np.bool_)),
+    "verbose": ("a bool or a level from 0 up", lambda v: isinstance(v, Integral | np.bool_) and int(v) >= 0),
     "momentum": _number("from 0 to 1", lambda value: 0 <= value <= 1),
     **dict.fromkeys(("max_iter", "max_fun"), _COUNT),
     **dict.fromkeys(("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"), _SWITCH),

@@ -1,0 +1,124 @@
+"""The scikit-learn estimators against scikit-learn's own and an eager PyTorch loop."""
+
+import itertools
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import nonlin
+
+from ..contest import Entry, interleave
+from ..markdown import table
+from ..results import NONLIN, Result, Timing
+
+TITLE = "Multilayer perceptron"
+SKLEARN, TORCH = "scikit-learn", "PyTorch"
+CLASSES, BATCH, MOST_ROUNDS = 10, 200, 3
+# Rows, features, hidden layers, and the epochs in one fit, which dilute its one-off checks.
+SHAPES = ((20_000, 20, (100,), 5), (20_000, 64, (128, 128), 3), (10_000, 784, (256, 256), 2))
+PREDICTED_ROWS = (1, 1_000_000)
+
+
+def run(options):
+    from sklearn import neural_network
+    from sklearn.exceptions import ConvergenceWarning
+
+    if not (options.selects("relu") or options.selects("mish")):
+        return
+    libraries = {NONLIN: nonlin.sklearn, SKLEARN: neural_network}
+    few_rounds = replace(options, rounds=min(options.rounds, MOST_ROUNDS))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        for dtype in options.dtypes or ("float32",):
+            if dtype in ("float32", "float64"):
+                for shape in SHAPES:
+                    yield from training(libraries, *shape, dtype, few_rounds)
+                for rows in PREDICTED_ROWS:
+                    yield prediction(libraries, rows, dtype, options if rows == 1 else few_rounds)
+
+
+def samples(rows, features, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, features), dtype)
+    return X, (X @ rng.standard_normal((features, CLASSES), dtype)).argmax(axis=1)
+
+
+def train_in_torch(X, y, hidden, activation, epochs):
+    import torch
+
+    X, y = torch.from_numpy(X), torch.from_numpy(y)
+    unit, layers = {"relu": torch.nn.ReLU, "mish": torch.nn.Mish}[activation], []
+    for widths in itertools.pairwise((X.shape[1], *hidden, CLASSES)):
+        layers += [torch.nn.Linear(*widths, dtype=X.dtype), unit()]
+    model = torch.nn.Sequential(*layers[:-1])
+    optimiser = torch.optim.Adam(model.parameters(), weight_decay=1e-4 / BATCH, fused=True)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(X)).split(BATCH):
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()
+            optimiser.step()
+
+
+def training(libraries, rows, features, hidden, epochs, dtype, options):
+    """Both activations take turns in one contest, so that their times can be compared too."""
+    X, y = samples(rows, features, dtype)
+    models = {
+        (name, activation): libraries[name].MLPClassifier(hidden, activation, max_iter=epochs, random_state=0)
+        for name, activation in ((NONLIN, "relu"), (NONLIN, "mish"), (SKLEARN, "relu"))
+    }
+    entries = [Entry(key, partial(model.fit, X, y)) for key, model in models.items()]
+    if "torch" in options.peers:
+        entries += [
+            Entry((TORCH, f), partial(train_in_torch, X, y, hidden, f, epochs)) for f in ("relu", "mish")
+        ]
+    seconds = interleave(entries, options)
+    wrong = faults(models[NONLIN, "relu"].loss_curve_, models[SKLEARN, "relu"].loss_curve_)
+    for activation in ("relu", "mish"):
+        times = {name: milliseconds(s, epochs) for (name, f), s in seconds.items() if f == activation}
+        label, checked = f"{rows:,} by {features}, {hidden}", activation == "relu"
+        task = f"epoch, {activation}"
+        yield Result("mlp", task, label, dtype, rows, "ms", times, wrong if checked else {}, checked)
+
+
+def prediction(libraries, rows, dtype, options):
+    _, features, hidden, _ = SHAPES[0]
+    X, data = samples(rows, features, dtype)[0], samples(2000, features, dtype)
+    models = {
+        name: library.MLPClassifier(hidden, max_iter=2, random_state=0).fit(*data)
+        for name, library in libraries.items()
+    }
+    seconds = interleave([Entry(name, partial(model.predict, X)) for name, model in models.items()], options)
+    wrong = faults(*(model.predict_proba(X[:5000]) for model in models.values()))
+    times = {name: milliseconds(s) for name, s in seconds.items()}
+    return Result(
+        "mlp", "predict, relu", f"{rows:,} by {features}, {hidden}", dtype, rows, "ms", times, wrong
+    )
+
+
+def milliseconds(seconds, repeats=1):
+    return Timing.of([1e3 * sample / repeats for sample in seconds])
+
+
+def faults(ours, theirs):
+    """In float32, rounding flips a few ReLUs, and the two runs drift a little apart."""
+    return {} if np.allclose(ours, theirs, rtol=0.02) else {NONLIN: "differs from scikit-learn's result"}
+
+
+def section(results):
+    names = (NONLIN, SKLEARN, TORCH)
+    rows = [
+        [
+            result.group,
+            result.label,
+            *(f"{result.least(name):.3g}" if name in result.times else "" for name in names),
+            f"{result.speedup:.1f}" if result.speedup else "",
+        ]
+        for result in results
+    ]
+    header = ["Task", "Rows by features, hidden layers", *names, "Speed-up on the fastest peer"]
+    return (
+        f"Milliseconds for an epoch of `MLPClassifier.fit` ({CLASSES} classes, Adam, batches of {BATCH}, "
+        "input checks included), and for `predict`. PyTorch is an eager loop with its fused Adam.\n\n"
+    ) + table(header, rows)
