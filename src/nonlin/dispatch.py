@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from nonlin.graph.program import Program
@@ -17,7 +17,11 @@ _ADAPTERS = {
     "tensorflow": "nonlin.tensorflow",
     "keras": "nonlin.keras.adapter",
 }
-_DEFAULT = "nonlin.ndarrays"
+_DEFAULT = "nonlin.ndarrays.adapter"
+
+# By exact type: an adapter's quick way through a call on one array, (program, x, params, axis), which
+# returns None to decline.
+DIRECT: dict[type, Callable[..., Any]] = {}
 
 
 class Adapter(Protocol):

@@ -14,14 +14,14 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from nonlin.backends import selection
-from nonlin.backends.cpu import jit, kernels, threads
+from nonlin.backends.cpu import builtin, jit, kernels, threads
 from nonlin.backends.cpu.driver import job_words
 from nonlin.backends.cpu.ir import WORD, Integer, Value
-from nonlin.backends.cpu.planning import SHORT_ROW
 from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function
 from nonlin.backends.cpu.signature import (
     ITEM_BYTES,
     SCRATCH_BYTES,
+    SHORT_ROW,
     Layout,
     Operand,
     Signature,
@@ -39,18 +39,13 @@ Shortcut = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_ORDER, _FORTRAN_ORDER, _WRITEABLE = 0x1, 0x2, 0x400
 _NEW_LIKE_ARRAY, _KEEP_ORDER = 277, 2
-_FASTCALL = 0x80
 
 _WORTH_RELEASING_GIL = 4096  # elements
 _WORTH_COPYING = 2048
 
 
-def _c_function(name: str, returns: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *arguments)((name, ctypes.pythonapi))
-
-
 def _numpy_function(index: int) -> int:
-    table = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = builtin.c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return ctypes.c_size_t.from_address(table(_ARRAY_API, None) + index * WORD).value
 
 
@@ -227,22 +222,11 @@ class _Builder:
             self.python("void", "PyEval_RestoreThread", thread.get())
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
 @jit.once
-def _definition(kind: _Kind, target: Target) -> _MethodDefinition:
+def _definition(kind: _Kind, target: Target) -> builtin.Definition:
     builder = _Builder(kind)
     builder.emit()
-    definition = _MethodDefinition(b"shortcut", jit.compile_function(builder.code, target), _FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # Functions refer to it until the very end.
-    return definition
+    return builtin.define(b"shortcut", builder.code, target)
 
 
 def _decline(inputs: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> None:
@@ -264,13 +248,7 @@ def _build(program: Program, dtype: DType) -> Shortcut:
     signature = Signature(program.operands, program.results, operands + (array,) * kind.outputs, precision)
     if program.rowwise:
         signature = signature._replace(sweep=Sweep.ALONG_ROWS, stash=Stash.STACK, reduced=program.reduced)
-    new = _c_function(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    shortcut: Shortcut = new(
-        ctypes.addressof(_definition(kind, target)), kernels.compiled(signature, target), None
-    )
-    return shortcut
+    return builtin.bound(_definition(kind, target), kernels.compiled(signature, target))
 
 
 class _Shortcuts(dict[tuple[Program, DType], Shortcut]):

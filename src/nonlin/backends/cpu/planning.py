@@ -11,6 +11,7 @@ from nonlin.backends.cpu.driver import MOST_OPERANDS, Axis, job_words
 from nonlin.backends.cpu.signature import (
     ITEM_BYTES,
     SCRATCH_BYTES,
+    SHORT_ROW,
     Layout,
     Operand,
     Signature,
@@ -21,7 +22,6 @@ from nonlin.backends.cpu.targets import Target
 from nonlin.graph.nodes import Node
 from nonlin.graph.precision import Precision
 
-SHORT_ROW = 12  # Below this, the lanes are better spent on different rows.
 _TRANSPOSING_TILE = 128
 _FEWEST_ROWS_ACROSS = 256
 

@@ -17,6 +17,7 @@ ARGUMENTS = ("ptr", "i64", "i64", "ptr", "ptr")
 ITEM_BYTES = {"bool": 1, "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 SCRATCH_BYTES = 32 * 1024  # On the stack, and about the size of the first-level cache.
+SHORT_ROW = 12  # Below this, the lanes are better spent on different rows.
 
 
 def precision_of(dtype: str) -> Precision:
