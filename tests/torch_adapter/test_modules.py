@@ -14,11 +14,28 @@ import nonlin.torch as nt
 from .references import leaf, saved_by, with_gradients
 
 TWINS = [
-    *((name, ()) for name in "Identity ReLU ReLU6 SELU SiLU Mish GELU Sigmoid LogSigmoid Tanh".split()),
-    *((name, ()) for name in "Hardsigmoid Hardswish Softsign Tanhshrink Softmax2d Softplus PReLU".split()),
-    *((name, (0.3,)) for name in "LeakyReLU ELU CELU Softshrink Hardshrink".split()),
-    *((name, (1,)) for name in "Softmax Softmin LogSoftmax GLU".split()),
-    *((name, (True,)) for name in "ReLU SiLU Hardswish".split()),
+    *(
+        (name, ())
+        for name in [
+            "Identity",
+            "ReLU",
+            "ReLU6",
+            "SELU",
+            "SiLU",
+            "Mish",
+            "GELU",
+            "Sigmoid",
+            "LogSigmoid",
+            "Tanh",
+        ]
+    ),
+    *(
+        (name, ())
+        for name in ["Hardsigmoid", "Hardswish", "Softsign", "Tanhshrink", "Softmax2d", "Softplus", "PReLU"]
+    ),
+    *((name, (0.3,)) for name in ["LeakyReLU", "ELU", "CELU", "Softshrink", "Hardshrink"]),
+    *((name, (1,)) for name in ["Softmax", "Softmin", "LogSoftmax", "GLU"]),
+    *((name, (True,)) for name in ["ReLU", "SiLU", "Hardswish"]),
     ("GELU", ("tanh",)),
     ("Hardtanh", (-2, 3)),
     ("Threshold", (1, -2, True)),
@@ -55,10 +72,13 @@ def test_a_class_that_pytorch_lacks():
         nt.Laplace(sigma=-1)
 
 
-def test_in_place_relu_saves_no_copy():
-    x = leaf(8) * 1
-    y, (saved,) = saved_by(nt.ReLU(inplace=True), x)
-    assert y is x and saved.data_ptr() == x.data_ptr()
+@pytest.mark.parametrize(("slope", "copies"), [(None, False), (0.2, False), (-0.2, True)])
+def test_in_place_rectifiers_copy_only_if_they_must(slope, copies):
+    module = nt.ReLU(True) if slope is None else nt.LeakyReLU(slope, True)
+    x = leaf(20)
+    y, (saved,) = saved_by(module, hidden := x * 1)
+    assert y is hidden and (saved.data_ptr() != y.data_ptr()) == copies
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.ones_like(x).masked_fill(x < 0, slope or 0))
 
 
 @pytest.mark.parametrize("module", [nt.RReLU(), nt.Module("rrelu")])

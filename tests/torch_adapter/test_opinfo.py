@@ -10,11 +10,37 @@ import nonlin
 
 from .references import with_gradients
 
-ELEMENTWISE = (
-    "relu relu6 leaky_relu elu celu selu silu mish logsigmoid hardsigmoid hardswish hardtanh softplus "
-    "softsign softshrink hardshrink tanhshrink threshold gelu prelu glu softmin"
-).split()
-OPERATORS = [f"nn.functional.{name}" for name in ELEMENTWISE] + "sigmoid tanh exp softmax log_softmax".split()
+ELEMENTWISE = [
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "celu",
+    "selu",
+    "silu",
+    "mish",
+    "logsigmoid",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "softplus",
+    "softsign",
+    "softshrink",
+    "hardshrink",
+    "tanhshrink",
+    "threshold",
+    "gelu",
+    "prelu",
+    "glu",
+    "softmin",
+]
+OPERATORS = [f"nn.functional.{name}" for name in ELEMENTWISE] + [
+    "sigmoid",
+    "tanh",
+    "exp",
+    "softmax",
+    "log_softmax",
+]
 
 
 @pytest.fixture(scope="module")

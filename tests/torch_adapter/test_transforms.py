@@ -83,9 +83,8 @@ def test_jvp_keeps_the_dtype_beside_a_wider_parameter():
         lambda model, x: torch.fx.symbolic_trace(model),
         lambda model, x: torch.jit.trace(model, x),
         lambda model, x: torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager"),
-        lambda model, x: func.functionalize(model),
     ],
-    ids=["fx", "jit", "compile", "functionalize"],
+    ids=["fx", "jit", "compile"],
 )
 def test_captured_models_give_the_same_values_and_gradients(capture):
     model, x = Network().double(), leaf(5, 6)
@@ -98,6 +97,11 @@ def test_a_trace_has_the_right_slope_at_ties(name):
     x = torch.tensor([0.0, 0.0, -200, -1], requires_grad=True)
     traced = torch.jit.trace(lambda x: nonlin.get(name)(x), torch.randn(3))
     assert_close(with_gradients(traced, x), with_gradients(NATIVE[name], x))
+
+
+def test_functionalize():
+    x = leaf(5)
+    assert_close(with_gradients(func.functionalize(nonlin.mish), x), with_gradients(F.mish, x))
 
 
 @pytest.mark.parametrize("pre_dispatch", [False, True])
@@ -150,6 +154,12 @@ def test_onnx_on_other_inputs(dynamo):
     model, x = Network(), 3 * torch.randn(7, 6)
     sizes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
     assert_close(run_in_onnx(model, torch.zeros(3, 6), x, dynamo=dynamo, **sizes), model(x))
+
+
+@pytest.mark.parametrize("name", ["elu", "softplus"])
+def test_onnx_keeps_small_results_digits(name):
+    model, x = nonlin.torch.Module(name), -torch.logspace(-7, 1.5, 50)
+    assert_close(run_in_onnx(model, 0 * x, x, dynamo=True), model(x), rtol=2e-6, atol=0)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy import ndarray
 
-from nonlin.dispatch import adapter_for, is_recorded, record
+from nonlin.dispatch import DIRECT, adapter_for, is_recorded, record
 from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.ndarrays.shortcut import SHORTCUTS
@@ -141,7 +141,11 @@ class Activation:
     def _check_values(self, given: Mapping[str, Any]) -> None:
         """Values in another library's arrays go unchecked: they may be traced, or on a device."""
         weight, check = given.get("subgradient"), self._formula.check
-        if isinstance(weight, float | ndarray) and not np.all((weight >= 0) & (weight <= 1)):
+        if (
+            weight is not None
+            and isinstance(weight, _CHECKABLE)
+            and not np.all((weight >= 0) & (weight <= 1))
+        ):
             raise ValueError(f"subgradient must be from 0 to 1, not {weight}")
         if check is None:
             return
@@ -152,16 +156,30 @@ class Activation:
             raise ValueError(f"{self.name}: {problem}")
 
     def _resolve(self, params: dict[str, Any]) -> Binding:
-        """`_bind`, quickly if the call only gives floats where the defaults are numbers."""
-        settings = self._settings
+        """`_bind`, quickly if the call gives only numbers and arrays, under names seen before."""
+        template = self._templates.get(names := tuple(params))
         for name, value in params.items():
-            if type(value) is not float or type(settings.get(name)) is not float or self._incomplete:
+            if type(value) is int:
+                params = params | {name: float(value)}
+            elif type(value) is not float and type(value) is not ndarray:
                 return self._bind(params)
-        variant, given, _, rng = self._binding
-        given = given | params
+        if template is None:
+            binding = self._bind(params)
+            if binding.numbers.keys() >= params.keys():  # Kept without the values, which may be large.
+                self._templates[names] = (
+                    binding.variant,
+                    binding.numbers | dict.fromkeys(names),
+                    binding.rng,
+                )
+            return binding
+        given = template[1] | params
         if self._formula.check is not None or "subgradient" in params:
             self._check_values(given)
-        return tuple.__new__(Binding, (variant, given, tuple(given.values()), rng))
+        return tuple.__new__(Binding, (template[0], given, tuple(given.values()), template[2]))
+
+    @functools.cached_property
+    def _templates(self) -> dict[tuple[str, ...], tuple[Variant, dict[str, Any], Any]]:
+        return {}
 
     @functools.cached_property
     def _incomplete(self) -> bool:
@@ -188,6 +206,10 @@ class Activation:
             values = (*values, adapter_for(x).uniform(x, rng))
         elif numpy and (axis is None or axis == -1 or axis == last.ndim - 1):
             result = SHORTCUTS[program, last.dtype](inputs, values, out)
+            if result is not None:
+                return result
+        elif out is None and len(inputs) == 1 and (direct := DIRECT.get(type(last))):
+            result = direct(program, last, values, axis)
             if result is not None:
                 return result
         return adapter_for(*inputs, *values).evaluate(program, inputs, values, axis, out)

@@ -106,6 +106,16 @@ def follows_from_output(program: Program) -> bool:
     return program.subject not in walk([_by_output(program, gradient)])
 
 
+@functools.lru_cache(maxsize=4096)
+def leak(program: Program) -> Node | None:
+    """The parameter k, if the program is x for x > 0 and k * x elsewhere.
+
+    While k is not negative, the gradient is then the same at the output as at x.
+    """
+    x = program.subject
+    return next((k for k in program.params if program.outputs == (p.where(x > 0, x, p.times(k, x)),)), None)
+
+
 def _by_output(program: Program, gradient: Node) -> Node:
     (output,) = program.outputs
     if _is_clip(output, program.subject):  # It moves no x across a bound, and has no slope on one.

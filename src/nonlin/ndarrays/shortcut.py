@@ -31,7 +31,7 @@ from nonlin.backends.cpu.signature import (
 )
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.program import ROW_SCANS, Program
-from nonlin.ndarrays.arguments import FLOAT64, FLOATS, DType, name_of
+from nonlin.ndarrays.arguments import FLOATS, DType, name_of
 
 Shortcut = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 
@@ -266,9 +266,10 @@ def through_copy(program: Program, inputs: Sequence[Any], params: Sequence[Any],
     x = inputs[-1]
     if len(inputs) > 1 or len(program.outputs) > 1 or axis not in (None, -1):
         return None
-    if type(x) is np.ndarray and x.ndim and x.size <= _WORTH_COPYING:
+    if type(x) is np.ndarray and x.size <= _WORTH_COPYING and not x.flags.c_contiguous:
         return SHORTCUTS[program, x.dtype]((x.copy(order="K"),), tuple(params), None)
-    if isinstance(x, float) and axis is None:
-        result = SHORTCUTS[program, FLOAT64]((np.array([x]),), tuple(params), None)
+    if isinstance(x, float | np.floating) and axis is None:
+        single = np.array([x])
+        result = SHORTCUTS[program, single.dtype]((single,), tuple(params), None)
         return None if result is None else result[0]
     return None

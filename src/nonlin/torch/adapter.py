@@ -9,19 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nonlin.dispatch import DIRECT
 from nonlin.graph.program import Program
 from nonlin.shapes import half_length
 from nonlin.torch import autograd, shortcut
+from nonlin.torch.devices import PLAIN
 from nonlin.torch.operands import Split, check_out, check_shapes, common_type, compute_type, converted
+
+DIRECT.update(dict.fromkeys(PLAIN, shortcut.call))
 
 
 def evaluate(
     program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any
 ) -> Any:
-    if out is None and len(inputs) == 1:
-        y = shortcut.call(program, inputs[0], params, axis, None)
-        if y is not None:
-            return y if axis is None or not program.reduced[0] else y.squeeze(axis)
     arguments = (*inputs, *params)
     if out is not None:
         return _write(out, program, arguments, axis)

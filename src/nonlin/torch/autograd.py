@@ -9,7 +9,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, is_grad_enab
 from torch._C._functorch import TransformType, get_interpreter_stack  # type: ignore[attr-defined]
 from torch.autograd import Function, forward_ad
 
-from nonlin.graph.adjoint import follows_from_output, plain_pushforward, pullback, pushforward
+from nonlin.graph.adjoint import follows_from_output, leak, plain_pushforward, pullback, pushforward
 from nonlin.graph.program import Program
 from nonlin.torch import devices, portable
 from nonlin.torch.operands import Operand
@@ -24,10 +24,10 @@ def quickly(program: Program, operands: Sequence[Any], axis: int | None) -> Sequ
     """The results, if a kernel can take the arguments unchecked and unconverted."""
     if is_transformed() or not (found := devices.find(program, operands, axis)):
         return None
-    launch, pointers, tracked = found
+    launch, tracked = found
     if tracked and is_grad_enabled():
-        return _apply_kernel((program, axis, launch, pointers), *operands)  # type: ignore[no-any-return]
-    return launch(operands, pointers)
+        return _apply_kernel((program, axis, launch), *operands)  # type: ignore[no-any-return]
+    return launch(operands)
 
 
 def apply(program: Program, operands: Sequence[Operand], axis: int | None) -> Sequence[Tensor]:
@@ -101,8 +101,8 @@ class NonlinKernel(Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
-        program, axis, launch, pointers = call
-        results = launch(operands, pointers)
+        program, axis, launch = call
+        results = launch(operands)
         _save(ctx, program, axis, operands, results[0])
         return tuple(results)
 
@@ -112,43 +112,47 @@ class NonlinKernel(Function):
 
 
 class NonlinInPlace(Function):
-    """Overwrites x, for a program whose gradient follows from its output. Autograd wants x first."""
+    """Overwrites x, which autograd wants as the first argument. `kept` is x itself or a copy of it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
-        program, axis, launch, operands, pointers = call
-        launch(operands, pointers)
+        program, launch, params, kept = call
+        launch((x, *params))
         ctx.mark_dirty(x)
-        _save(ctx, program, axis, operands, x)
+        _save(ctx, program, None, (kept, *params), x)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        program, axis, _, _ = ctx.call
+        program, _, _, from_output = ctx.call
         wanted = (True,) + (False,) * len(program.params)
-        return apply(pullback(program, wanted, True), [grad, *_restored(ctx)], axis)[0], None
+        return apply(pullback(program, wanted, from_output), [grad, *_restored(ctx)], None)[0], None
 
 
 def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> bool:
     """Overwrite x, the first operand, with no copy. Returns False, having done nothing, if it cannot."""
-    x, *others = operands
+    x, *params = operands
     if is_transformed() or program.reduced != (False,) or len(program.inputs) > 1 or program.rowwise:
         return False
     found = devices.find(program, operands, axis, in_place=True)
     if not found or (x.is_inference() and not torch.is_inference_mode_enabled()):
         return False
-    for a in others:
+    for a in params:
         if type(a) is not float and a.untyped_storage().data_ptr() == x.untyped_storage().data_ptr():
             return False
-    launch, pointers, tracked = found
+    launch, tracked = found
     if not (tracked and is_grad_enabled()):
-        launch(operands, pointers)
+        launch(operands)
         torch.autograd.graph.increment_version(x)
         return True
     # Autograd refuses to change a leaf only afterwards, when its values would be lost.
-    if x.is_leaf or (x._base is not None and x._base.is_leaf) or not keeps_output(program, x.dtype):
+    if x.is_leaf or (x._base is not None and x._base.is_leaf):
         return False
-    NonlinInPlace.apply(x, (program, axis, launch, operands, pointers))
+    if any(type(a) is not float and a.requires_grad for a in params):
+        return False
+    slope = dict[Any, Any](zip(program.params, params, strict=True)).get(leak(program))
+    needs_copy = not (keeps_output(program, x.dtype) or (type(slope) is float and slope >= 0))
+    NonlinInPlace.apply(x, (program, launch, params, x.clone() if needs_copy else x))
     return True
 
 

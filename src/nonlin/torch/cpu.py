@@ -1,58 +1,32 @@
 """Runs the CPU kernels on tensors' own memory, and on PyTorch's threads."""
 
-import array
 import ctypes
 import functools
 import math
 import mmap
-import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nonlin.backends import selection
-from nonlin.backends.cpu import driver, planning
-from nonlin.backends.cpu.pool import TILES_PER_THREAD
+from nonlin.backends.cpu import planning
 from nonlin.backends.cpu.signature import precision_of
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph import primitives as p
 from nonlin.graph.program import ROW_SCANS, Program
 from nonlin.shapes import Shape, half_length
+from nonlin.torch import jobs
 from nonlin.torch.operands import Operand, Split, common_type, compute_type, result_types, shapes_of
 
 _HUGE_PAGES_FROM = 4 << 20  # Bytes. From here on, page faults cost more than the arithmetic.
 _LONG_SUM = 1024  # Summing more terms at once gains nothing, and leaves threads fewer rows to share.
-_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
-
-
-@functools.cache
-def _parallel_for() -> Callable[..., int]:
-    (library,) = (
-        path
-        for path in Path(torch.__file__).with_name("lib").glob("*torch_cpu.*")
-        if path.suffix in (".so", ".dylib", ".dll")
-    )
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, _WORD, _WORD, _WORD, _POINTER, ctypes.c_char_p)
-    return prototype(("torch_parallel_for", ctypes.CDLL(str(library))))
-
-
-def _starter(tiles: int, target: Target) -> Callable[[bytes], Any]:
-    """What runs a job of so many tiles."""
-    runner = driver.tile_runner(target)
-    if tiles >= 2 * TILES_PER_THREAD:
-        return functools.partial(_parallel_for(), 0, tiles, TILES_PER_THREAD, runner)
-    # Without a prototype, ctypes converts nothing. One tile is too short to let go of the GIL for.
-    function = (ctypes.CFUNCTYPE if tiles > 1 else ctypes.PYFUNCTYPE)(None)(runner)
-    function.argtypes = None  # type: ignore[assignment]
-    return functools.partial(function, _WORD.from_param(0), _WORD.from_param(tiles))
 
 
 @functools.cache
 def _madvise() -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_size_t, ctypes.c_int)(
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
         ("madvise", ctypes.CDLL(None))
     )
 
@@ -131,9 +105,6 @@ class Launch:
         shape, axis, _, results = shapes_of(program, views, axis)
         rank = len(shape)
 
-        self._numbers = [i for i, a in enumerate(views) if not isinstance(a, Tensor)]
-        self._number_code = "d" if compute is torch.float64 else "f"
-        self._last_numbers: tuple[Sequence[float], Shape, Any] = (), (), None
         dtypes = [a.dtype if isinstance(a, Tensor) else compute for a in views]
         strides = [
             _moving(a.shape, a.stride(), rank, a.itemsize) if isinstance(a, Tensor) else (0,) * rank
@@ -169,11 +140,12 @@ class Launch:
             dtypes.append(result_type)
             strides.append(_moving(written, x.stride() if in_place else steps, rank, result_type.itemsize))
 
-        self._split = split
-        if split:  # Where gate and up start, in x and in its gradient.
-            half = x.shape[split.axis] * whole.itemsize
-            places = (0, half) if split.gate_first else (half, 0)
-            self._halves = [place * own[split.axis] for own in (whole.stride(), steps) for place in places]
+        offsets = [0] * len(dtypes)
+        if split:  # The second half starts further on, in x and in its gradient.
+            half, second = x.shape[split.axis] * x.itemsize, int(split.gate_first)
+            offsets[self._subject + second] = half * whole.stride(split.axis)
+            if program.summed_to:
+                offsets[len(views) + second] = half * steps[split.axis]
 
         outputs, reduced = program.results, program.reduced if axis is not None else ()
         if run:
@@ -192,30 +164,13 @@ class Launch:
             reduced,
             in_place,
         )
-        plan = planning.plan(work, target)
-        self._start = _starter(plan.tiles, target)
-        # Only the pointers change from one call to the next.
-        head, _, self._tail = plan.job([-1] * len(dtypes)).partition(b"\xff" * 8 * len(dtypes))
-        layout = struct.Struct(f"{len(head)}s{len(dtypes)}q{len(self._tail)}s")
-        self._job = functools.partial(layout.pack, head)
-        self._in_place, self._new = in_place, self._allocators[0]
+        self._run = jobs.runner(planning.plan(work, target).job(offsets), work.precision, target)
+        self._split, self._in_place, self._new = split, in_place, self._allocators[0]
 
-    def __call__(self, operands: Sequence[Any], pointers: list[int]) -> list[Tensor]:
+    def __call__(self, operands: Sequence[Any]) -> list[Tensor]:
         x = operands[self._subject]
-        if self._numbers:
-            numbers = array.array(self._number_code)
-            for index in self._numbers:
-                numbers.append(operands[index])
-            address = numbers.buffer_info()[0]
-            for index in self._numbers:
-                pointers[index] = address
-                address += numbers.itemsize
-        results = []
-        for new in self._allocators:
-            result = x if self._in_place else new(x)
-            results.append(result)
-            pointers.append(result.data_ptr())
-        self._start(self._job(*pointers, self._tail))
+        results = [x] if self._in_place else [new(x) for new in self._allocators]
+        self._run(*operands, *results)
         for index, axes, shape, dtype in self._sums:
             total = results[index].sum(axes, dtype=torch.float64)
             results[index] = total.reshape(shape).to(dtype, copy=True)
@@ -224,36 +179,20 @@ class Launch:
     def forward(self, x: Tensor, params: Sequence[float]) -> Tensor:
         y = self._new(x)
         if self._split:
-            start, (gate, up, _, _) = x.data_ptr(), self._halves
-            self._with_numbers((start + gate, start + up), params, (y.data_ptr(),))
+            self._run(x, x, *params, y)
         elif params:
-            self._with_numbers((x.data_ptr(),), params, (y.data_ptr(),))
+            self._run(x, *params, y)
         else:
-            self._start(self._job(x.data_ptr(), y.data_ptr(), self._tail))
+            self._run(x, y)
         return y
 
     def backward(self, grad: Tensor, x: Tensor, params: Sequence[float]) -> Tensor:
         dx = self._new(x)
         if self._split:
-            start, result, (gate, up, d_gate, d_up) = x.data_ptr(), dx.data_ptr(), self._halves
-            self._with_numbers(
-                (grad.data_ptr(), start + gate, start + up), params, (result + d_gate, result + d_up)
-            )
-        elif params:
-            self._with_numbers((grad.data_ptr(), x.data_ptr()), params, (dx.data_ptr(),))
+            self._run(grad, x, x, *params, dx, dx)
         else:
-            self._start(self._job(grad.data_ptr(), x.data_ptr(), dx.data_ptr(), self._tail))
+            self._run(grad, x, *params, dx)
         return dx
-
-    def _with_numbers(self, inputs: Shape, params: Sequence[float], outputs: Shape) -> None:
-        known, addresses, _ = last = self._last_numbers  # `last` keeps the buffer alive.
-        if params is not known:
-            numbers = array.array(self._number_code, params)
-            first, step = numbers.buffer_info()[0], numbers.itemsize
-            addresses = tuple(range(first, first + step * len(params), step))
-            last = self._last_numbers = params, addresses, numbers
-        self._start(self._job(*(inputs + addresses + outputs), self._tail))
-        del last
 
 
 def has_kernels() -> bool:

@@ -18,8 +18,8 @@ from nonlin.torch.operands import FLOATS, Operand, Split, common_type, compute_t
 
 
 class Launch(Protocol):
-    def __call__(self, operands: Sequence[Any], pointers: list[int]) -> list[Tensor]:
-        """The results. `pointers` has each operand's address, 0 for a float, and may be overwritten."""
+    def __call__(self, operands: Sequence[Any]) -> list[Tensor]:
+        """The results."""
 
     def forward(self, x: Tensor, params: Sequence[float]) -> Tensor:
         """The same more quickly, for one result from one tensor, which a split passes twice."""
@@ -71,22 +71,21 @@ def find(
     axis: int | None,
     split: Split | None = None,
     in_place: bool = False,
-) -> tuple[Launch, list[int], bool] | None:
-    """A launch that takes these arguments as they are, their addresses, and whether any needs a gradient."""
+) -> tuple[Launch, bool] | None:
+    """A launch that takes these arguments as they are, and whether any needs a gradient."""
     if is_watched():
         return None
     key: tuple[Any, ...] = (in_place, program, axis, split)
-    pointers, tracked = [], False
+    tracked = False
     try:
         for a in operands:
-            if type(a) in PLAIN and (pointer := a.data_ptr()) and not a.is_neg():
+            if type(a) in PLAIN and a.data_ptr() and not a.is_neg():
                 key += (a.shape, a.stride(), a.dtype, a.is_cpu or a.device)
                 tracked = tracked or a.requires_grad
             elif type(a) is float:
-                key, pointer = (*key, None), 0
+                key += (None,)
             else:
                 return None
-            pointers.append(pointer)
     except RuntimeError:  # A batched, sparse or nested tensor has no memory of the usual kind.
         return None
     try:
@@ -95,7 +94,7 @@ def find(
         if len(LAUNCHES) >= _MOST_LAUNCHES:
             LAUNCHES.clear()
         launch = LAUNCHES[key] = _planned(program, operands, axis, split, in_place)
-    return launch and (launch, pointers, tracked)
+    return launch and (launch, tracked)
 
 
 def _planned(
@@ -133,5 +132,5 @@ def run(program: Program, operands: Sequence[Operand], axis: int | None) -> list
         for a in operands
     ]
     if found := find(program, operands, axis):
-        return found[0](operands, found[1])
+        return found[0](operands)
     return portable.run(program, operands, axis)

@@ -138,7 +138,7 @@ class _GELU(Generated):
         return self._forms[self.approximate]
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.function()(input)  # type: ignore[no-any-return]
+        return self.function()(input, out=input if self.inplace else None)  # type: ignore[no-any-return]
 
 
 class _PReLU(Generated):
@@ -146,7 +146,8 @@ class _PReLU(Generated):
     reset_parameters = nn.PReLU.reset_parameters
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.activation(input, weight=_by_channel(self.weight, input))  # type: ignore[no-any-return]
+        out = input if self.inplace else None
+        return self.activation(input, out=out, weight=_by_channel(self.weight, input))  # type: ignore[no-any-return]
 
 
 class _Softplus(Generated):
@@ -154,10 +155,9 @@ class _Softplus(Generated):
     threshold: float
 
     def forward(self, input: Tensor) -> Tensor:
-        y = super().forward(input)
         if self.threshold >= EXACT_SOFTPLUS_FROM:
-            return y
-        return torch.where(input * self.beta > self.threshold, input, y)
+            return super().forward(input)
+        return torch.where(input * self.beta > self.threshold, input, self.activation(input, beta=self.beta))
 
 
 class _Softmax2d(_AlongDim):
@@ -231,9 +231,10 @@ def module_for(activation: Activation, inplace: bool = False) -> nn.Module:
     settings = {"dim" if name == "axis" else name: value for name, value in activation._overrides.items()}
     if activation.kind != "elementwise":
         settings.setdefault("dim", -1)
-    if inplace:
-        settings["inplace"] = True
     scalars = not any(isinstance(value, np.ndarray | Tensor) for value in settings.values())
-    if kind and scalars and settings.keys() <= inspect.signature(kind).parameters.keys():
-        return kind(**settings)
-    return Module(activation, inplace=inplace)
+    fits = kind and scalars and settings.keys() <= inspect.signature(kind).parameters.keys()
+    if kind is None or not fits or (inplace and activation.kind != "elementwise"):
+        return Module(activation, inplace=inplace)
+    module = kind(**settings)
+    module.inplace = inplace
+    return module

@@ -23,14 +23,39 @@ _ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDEN
 }
 
 
+def _copysign(size: Tensor, sign: Tensor) -> Tensor:
+    return torch.where((sign < 0) | (sign.reciprocal() < 0), -size.abs(), size.abs())
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < 1, torch.tanh(x / 2) * (x.exp() + 1), x.exp() - 1)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    rounded = 1 + x
+    lost = torch.where(x.abs() < 1, (x - (rounded - 1)) / rounded, 0.0)
+    return rounded.log() + lost
+
+
+# ONNX lacks these. Its exporters refuse some, and write the others in forms that cancel near zero.
+_FOR_EXPORT = _ELEMENTWISE | {
+    "copysign": _copysign,
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "exp2": lambda x: torch.pow(2.0, x),
+}
+
+
 def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
     def const(value: float) -> Tensor:
         kind = torch.bool if isinstance(value, bool) else dtype
         fits = dtype is torch.float64 or kind is torch.bool
         return torch.full((), value if fits else SINGLE.round(value), dtype=kind, device=x.device)
 
+    exporting = torch.compiler.is_exporting() or (_is_tracing() and torch.onnx.is_in_onnx_export())
+    elementwise = _FOR_EXPORT if exporting else _ELEMENTWISE
     if axis is None:
-        return _ELEMENTWISE | {"const": const}
+        return elementwise | {"const": const}
 
     def row_sum(a: Tensor) -> Tensor:
         return a.expand_as(x).sum(axis, keepdim=True)
@@ -39,7 +64,7 @@ def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
         empty = type(x.shape[axis]) is int and x.shape[axis] == 0
         return row_sum(a) - math.inf if empty else a.expand_as(x).amax(axis, keepdim=True)
 
-    return _ELEMENTWISE | {
+    return elementwise | {
         "const": const,
         "row_sum": row_sum,
         "row_max": row_max,

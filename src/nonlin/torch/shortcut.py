@@ -4,7 +4,8 @@ Every check here is paid on each call, so they are written out and not shared.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ from nonlin.torch.devices import LAUNCHES, PLAIN, Launch
 from nonlin.torch.operands import Split
 
 
-class _Step(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Step:
     launch: Launch
     backward: Program
     axis: int | None
@@ -32,8 +34,10 @@ class _Step(NamedTuple):
     from_output: bool
 
 
-def call(program: Program, x: Any, params: Sequence[Any], axis: int | None, split: Split | None) -> Any:
-    """The result, which keeps a reduced axis, or None to leave the call to the general path."""
+def call(
+    program: Program, x: Any, params: Sequence[Any], axis: int | None, split: Split | None = None
+) -> Any:
+    """The result, or None to leave the call to the general path."""
     if (
         type(x) not in PLAIN
         or forward_ad._current_level >= 0
@@ -64,7 +68,7 @@ def call(program: Program, x: Any, params: Sequence[Any], axis: int | None, spli
 def _new_step(key: tuple[Any, ...], x: Tensor, params: Sequence[float]) -> _Step | None:
     program, axis, split = key[:3]
     inputs = (x, x) if split else (x,)
-    if len(program.outputs) > 1 or not (found := devices.find(program, (*inputs, *params), axis, split)):
+    if program.reduced != (False,) or not (found := devices.find(program, (*inputs, *params), axis, split)):
         return None
     from_output = autograd.keeps_output(program, x.dtype)
     backward = pullback(program, (True,) * len(inputs) + (False,) * len(params), from_output)
@@ -82,7 +86,8 @@ class Nonlin(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        (_, program, axis, split, _), params = ctx.call
+        step, params = ctx.call
+        program, axis, split = step.backward, step.axis, step.split
         (x,) = ctx.saved_tensors
         if not (
             type(grad) is not Tensor

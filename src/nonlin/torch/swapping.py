@@ -165,9 +165,9 @@ def replace(model: _M, old: str | Activation, new: str | Activation | nn.Module)
             made.to(weight.device, weight.dtype)
         changes.append((place, made))
     if not changes:
-        found = sorted({place.known.activation.name for place in places if place.known})
+        found = ", ".join(sorted({place.known.activation.name for place in places if place.known}))
         raise ValueError(
-            f"the model holds no {wanted!r}, as a module or an attribute; it holds {', '.join(found) or 'none'}"
+            f"the model holds no {wanted!r}, as a module or an attribute; it holds {found or 'none'}"
             " (a function called directly in forward cannot be replaced)"
         )
     _leave_fused_paths(model, {place.owner for place, _ in changes})
@@ -184,7 +184,10 @@ def _like(place: _Place, known: Known, new: Activation) -> Any:
     stateless = not new._incomplete and "training" not in new.params
     if stateless and not isinstance(place.held, nn.Module) and not known.inplace:
         return new
-    return module_for(new, known.inplace)
+    made: Any = module_for(new, known.inplace)
+    if getattr(place.held, "dim", 0) is None and hasattr(made, "dim") and "axis" not in new._overrides:
+        made.dim = None  # PyTorch's old rule, which goes by the input's rank.
+    return made
 
 
 def _leave_fused_paths(model: nn.Module, changed: set[nn.Module | None]) -> None:
