@@ -54,7 +54,7 @@ def plot(
 ) -> Figure:
     """A figure of the values and the derivatives, side by side.
 
-    Below them are a zoomed view of the two most alike, where they differ most, and their difference.
+    Below them are a zoomed view of the two most alike, where they differ, and their difference.
     `path` also saves it, in the format that its extension names.
     """
     from matplotlib import pyplot
@@ -143,21 +143,26 @@ def _show_difference(
     pair: tuple[Curve, Curve], xlim: tuple[float, float], whole: Axes, zoom: Axes, difference: Axes
 ) -> None:
     x, gap = _difference(pair, xlim)
-    widest = np.nanargmax(np.abs(gap))
-    centre, size = x[widest], abs(gap[widest])
+    sizes = np.abs(np.nan_to_num(gap))
+    widest = sizes.argmax()
+    # A gap that only grows towards the edge shows without a zoom, so a sizeable peak comes first.
+    inner = sizes[1:-1]
+    peaks = inner * ((inner >= sizes[:-2]) & (inner >= sizes[2:]))
+    focus = peaks.argmax() + 1 if peaks.max() > sizes[widest] / 10 else widest
+    centre, size = x[focus], sizes[focus]
     # Narrow enough that the gap is a good part of the height that the curves cover.
     steepness = max(abs(float(curve.function.derivative(centre))) for curve in pair)
     width = min((xlim[1] - xlim[0]) / 4, 8 * size / (steepness or 1e-300))
     start = min(max(centre - width / 2, xlim[0]), xlim[1] - width)
     window = (start, start + width)
     zoom.legend([draw(zoom, curve, window) for curve in pair], [curve.name for curve in pair])
-    zoom.set(title="Zoomed in on their largest gap", xlabel="x", ylabel="f(x)")
+    zoom.set(title="Zoomed in on where they differ", xlabel="x", ylabel="f(x)")
     zoom.locator_params(axis="x", nbins=5)
     bottom, top = zoom.get_ylim()
     whole.add_artist(Rectangle((start, bottom), width, top - bottom, fill=False, edgecolor="0.45"))
 
     difference.plot(x, gap, color="0.2")
-    difference.plot([centre], [gap[widest]], "D", color="0.2", markersize=4, clip_on=False)
+    difference.plot([x[widest]], [gap[widest]], "D", color="0.2", markersize=4, clip_on=False)
     title = f"{pair[0].name} \N{MINUS SIGN} {pair[1].name}"
     difference.set(xlabel="x", ylabel="difference", xlim=xlim)
-    difference.set_title(f"{title}: largest gap {size:.3g} at x = {round(centre, 6) + 0:.3g}", wrap=True)
+    difference.set_title(f"{title}\nlargest: {gap[widest]:.3g} at x = {round(x[widest], 6) + 0:.3g}")

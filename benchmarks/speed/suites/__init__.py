@@ -7,7 +7,18 @@
 
 import importlib
 
-NAMES = ("forward", "backward", "gated", "formulas", "overhead", "mlp", "startup", "pytorch", "jitted")
+NAMES = (
+    "forward",
+    "backward",
+    "gated",
+    "formulas",
+    "overhead",
+    "mlp",
+    "comparison",
+    "startup",
+    "pytorch",
+    "jitted",
+)
 
 
 def load(name):

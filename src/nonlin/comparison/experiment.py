@@ -21,7 +21,6 @@ from nonlin.facts.naming import elementwise_by_label
 from nonlin.function import Activation
 
 DEFAULT_ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
-DEFAULT_LAYERS = (64, 64)
 _FIXED = ("activation", "random_state", "batch_size", "max_iter", "early_stopping", "shuffle", "solver")
 
 
@@ -91,7 +90,7 @@ def compare(
 
 
 def _network(rows: int, layers: Any, steps: int | None, param_grid: Any) -> network.Network:
-    hidden = DEFAULT_LAYERS if layers is None else tuple(np.atleast_1d(layers).tolist())
+    hidden = network.DEFAULT_LAYERS if layers is None else tuple(np.atleast_1d(layers).tolist())
     for size in hidden or [0]:
         _check_whole("a hidden layer's size", size, 1, 10_000)
     batch_size, usual_steps = network.budget(rows)

@@ -20,6 +20,7 @@ from nonlin.comparison.trial import Outcome
 from nonlin.function import Activation
 from nonlin.sklearn import DivergenceError, MLPClassifier, MLPRegressor
 
+DEFAULT_LAYERS = (64, 64)
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03)
 CHECKPOINTS = 10
 
@@ -54,7 +55,7 @@ class Network:
     def describe(self) -> str:
         tuned = "learning rates" if all(len(setting) == 1 for setting in self.grid) else "settings"
         return (
-            f"A multilayer perceptron with hidden layers of {', '.join(map(str, self.hidden))} units was "
+            f"A multilayer perceptron with hidden layers of {' and '.join(map(str, self.hidden))} units was "
             f"trained by Adam for {self.steps:,} steps on batches of {self.batch_size} rows, with no early "
             f"stop. In each fold {VALIDATION_SHARE:.0%} of the training data was set aside, and the loss on "
             f"it chose among {len(self.grid)} {tuned} and {len(self.checkpoints)} checkpoints."

@@ -48,7 +48,7 @@ class Result(Estimate):
     failed_folds: int  # Those in which every run diverged. They score as the baseline does.
     dead: float | None
     saturated: float | None
-    curve: list[float] | None  # The median validation loss at each of the comparison's `checkpoints`.
+    curve: list[float] | None  # The mean validation loss at each of the comparison's `checkpoints`.
 
 
 @dataclass(frozen=True, repr=False)

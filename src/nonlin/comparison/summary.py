@@ -79,7 +79,7 @@ def _result(
         failed_folds=len(outcomes) - len(finished),
         dead=_mean(outcome.dead for outcome in finished),
         saturated=_mean(outcome.saturated for outcome in finished),
-        curve=np.median(curves, axis=0).tolist() if curves else None,
+        curve=np.mean(curves, axis=0).tolist() if curves else None,
     )
 
 

@@ -97,6 +97,8 @@ def _tidied(node: Node) -> Node:
     match node.op, node.args:
         case "mul", (a, b) if a.is_const(0) or b.is_const(0):
             return const(0.0)
+        case "mul", (a, b) if b.op == "div" and b.args[1] is a:
+            return b.args[0]
         case "mul", (a, b) if a is b:
             return _square(a)
         case "mul", (a, b) if b.op == "const" and a.op != "const":
@@ -113,6 +115,8 @@ def _tidied(node: Node) -> Node:
             return a.args[0] * (a.args[1] * b)
         case "div", (a, b) if a.op == "mul" and a.args[0] is b:
             return a.args[1]
+        case "div", (a, b) if a.op == "neg":
+            return -(a.args[0] / b)
         case "sub", (a, b) if a.is_const(0):
             return -b
         case "where", (outer, a, b) if a.op == "where" and a.args[2] is b:
@@ -148,7 +152,7 @@ def _text(node: Node, texts: dict[Node, tuple[str, int]]) -> tuple[str, int]:
         case "where", (condition, a, b):
             return f"{part(a, _OR)} if {part(condition, _OR)} else {part(b, _CHOICE)}", _CHOICE
         case "neg", (a,):
-            return f"-{part(a, _SIGN)}", _SIGN
+            return f"-{part(a, _PRODUCT)}", min(max(texts[a][1], _PRODUCT), _SIGN)
         case "not", (a,):
             return f"not {part(a, _ATOM)}", _NOT
         case "min", (a, high) if a.op == "max":

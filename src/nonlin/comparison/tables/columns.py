@@ -16,6 +16,7 @@ NUMBER, CATEGORY, DROP = "number", "category", "drop"
 _FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:id[\W_])")
 _SERIAL = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
+_DATE = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
 _REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
 
 
@@ -73,8 +74,15 @@ def categories(column: Cells) -> Column:
 
 
 def holds_dates(column: Cells) -> bool:
-    sample = column.present[:200]
-    return 2 * sum(cells.is_date(column.distinct[index]) for index in sample) > len(sample)
+    sample = [column.distinct[index] for index in column.present[:200]]
+    is_date = _is_day_number if _DATE.search(column.name) else cells.is_date
+    return 2 * sum(map(is_date, sample)) > len(sample)
+
+
+def _is_day_number(cell: object) -> bool:
+    """A date, also as a spreadsheet counts days: 20,000 is in 1954."""
+    quantity = cells.quantity(cell)
+    return 20_000 < (quantity.with_point or 0) < 60_000 if quantity else cells.is_date(cell)
 
 
 def is_named_identifier(column: Cells) -> bool:

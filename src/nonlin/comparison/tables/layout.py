@@ -46,6 +46,8 @@ def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> 
     notes = [f"Skipped what is above row {rows[start].number}."] if start else []
     names = rows[start].cells if is_header else ()
     body = [row for row in rows[start + is_header :] if row.cells != names and not _is_comment(row)]
+    if is_header and len(body) > 1 and _holds_units(body):
+        notes.append(f"Skipped row {body.pop(0).number}, which looks like units.")
     while len(body) > 1 and _is_footer(body):
         last = body.pop()
         notes.append(f"Skipped row {last.number}, below the data: {cells.quoted(last.filled[0])}.")
@@ -73,11 +75,7 @@ def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
     """Where the table starts, and whether with a header."""
     top, sample = rows[:MOST_ROWS_ABOVE], rows[min(len(rows) // 2, MOST_ROWS_ABOVE) :][:60]
     usual = statistics.median_low(len(row.filled) for row in sample)
-    numeric = [
-        position
-        for position in range(max(len(row.cells) for row in sample))
-        if _numbers_over_words([row.at(position) for row in sample]) > 0
-    ]
+    numeric = _numeric_positions(sample)
     wide = [index for index, row in enumerate(top) if len(row.filled) > max(1, usual / 2)] or [0]
     balance = {
         index: _numbers_over_words([top[index].at(position) for position in numeric]) for index in wide
@@ -98,6 +96,17 @@ def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
     counts_up = first == [str(position) for position in range(max(3, len(first)))]  # As pandas writes.
     all_new = not numeric and all(_names_a_column(top[fullest], name, sample) for name in first)
     return (fullest, True) if header or counts_up or all_new else (wide[0], False)
+
+
+def _numeric_positions(sample: list[Row]) -> list[int]:
+    width = max(len(row.cells) for row in sample)
+    return [i for i in range(width) if _numbers_over_words([row.at(i) for row in sample]) > 0]
+
+
+def _holds_units(body: list[Row]) -> bool:
+    """Whether the first row has words above several columns of numbers, and no number itself."""
+    above_numbers = [body[0].at(position) for position in _numeric_positions(body[1:60])]
+    return not any(map(cells.quantity, body[0].cells)) and _numbers_over_words(above_numbers) <= -2
 
 
 def _numbers_over_words(values: list[Any]) -> int:

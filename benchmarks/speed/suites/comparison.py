@@ -1,0 +1,48 @@
+"""The experiment behind `nonlin compare digits`, on nonlin's MLP and on scikit-learn's."""
+
+import time
+
+from ..results import NONLIN, Result, Timing
+
+TITLE = "Comparing activations"
+PEER = "scikit-learn"
+PEER_NAMES = {"relu": "relu", "tanh": "tanh", "sigmoid": "logistic"}
+FOLDS_TIMED = 2  # Of ten, which all cost the same.
+
+
+def run(options):
+    if not all(map(options.selects, PEER_NAMES)):
+        return
+    from sklearn.neural_network import MLPClassifier
+
+    import nonlin
+    from nonlin.comparison import folds, loading, network, trial
+
+    class PeerNetwork(network.Network):
+        def estimator(self, activation, classifies, **settings):
+            return MLPClassifier(activation=PEER_NAMES[activation.name], **settings)
+
+    data = loading.load("digits")
+    splits, _ = folds.make_folds(data, None, 0)
+    activations = [nonlin.get(name) for name in PEER_NAMES]
+    grid = [{"learning_rate_init": rate} for rate in network.LEARNING_RATES]
+    settings = (network.DEFAULT_LAYERS, *network.budget(len(data.y)), grid)
+    samples, scores = {NONLIN: [], PEER: []}, {NONLIN: [], PEER: []}
+    for fold in range(FOLDS_TIMED):
+        for name, kind in ((NONLIN, network.Network), (PEER, PeerNetwork)):
+            experiment = trial.Experiment(data, splits, activations, kind(*settings), "accuracy")
+            start = time.perf_counter()
+            scores[name] += [trial.run_trial(experiment, (i, fold))[1].score for i in range(len(activations))]
+            samples[name].append(time.perf_counter() - start)
+    gap = max(abs(ours - theirs) for ours, theirs in zip(*scores.values(), strict=True))
+    wrong = {NONLIN: f"an accuracy is {gap:.3f} from the peer's"} if gap > 0.03 else {}
+    times = {name: Timing.of(seconds) for name, seconds in samples.items()}
+    yield Result("comparison", "one fold", "digits", "float32", len(data.y), "s", times, wrong)
+
+
+def section(results):
+    (result,) = results
+    return (
+        f"One fold of `nonlin compare digits` with relu, tanh and sigmoid takes {result.least(NONLIN):.2f} s. "
+        f"On scikit-learn's MLP it takes {result.least(PEER):.2f} s, {result.speedup:.1f} times as long."
+    )

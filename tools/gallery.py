@@ -1,0 +1,58 @@
+"""Writes docs/gallery.md and its pictures from the catalogue: `make gallery`."""
+
+import io
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+from PIL import Image
+
+import nonlin
+from nonlin import plotting
+from nonlin.facts import describe
+
+DOCS = Path(__file__).parents[1] / "docs"
+XLIM = (-4, 4)
+INTRODUCTION = """# Gallery
+
+`make gallery` writes this page from the data behind `nonlin show`. Figures are for the default
+parameters. Each picture has the value on the left and the derivative on the right. `Phi` is the
+standard normal CDF. The gain is `1 / sqrt(E[f(z)^2])` for standard normal z.
+"""
+_AS_CODE = ("formula", "derivative")
+
+
+def write_picture(name, path):
+    (curve,) = plotting.make_curves(name, XLIM)
+    buffer = io.BytesIO()
+    with mpl.rc_context(plotting.STYLE | {"font.size": 8}):
+        figure = Figure((5, 1.6), layout="constrained")
+        for order, axes in enumerate(figure.subplots(1, 2)):
+            plotting.draw(axes, curve, XLIM, order)
+        figure.savefig(buffer, dpi=100)
+    Image.open(buffer).convert("RGB").quantize(32).save(path, optimize=True)  # A fifth of the size.
+
+
+def section(name, folder):
+    facts = describe(name)
+    lines = [f"## {name}", ""]
+    if facts.minimum:
+        write_picture(name, folder / "gallery" / f"{name}.png")
+        lines += [f"![{name} and its derivative](gallery/{name}.png)", ""]
+    lines += [facts.remarks.replace("*", r"\*"), ""]
+    lines += [
+        f"- **{heading}:** {f'`{text}`' if heading in _AS_CODE else text}"
+        for heading, text in facts.rows().items()
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def write_gallery(names, folder):
+    (folder / "gallery").mkdir(parents=True, exist_ok=True)
+    contents = ", ".join(f"[{name}](#{name})" for name in names) + "\n"
+    parts = [INTRODUCTION, contents, *(section(name, folder) for name in names)]
+    (folder / "gallery.md").write_text("\n".join(parts), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write_gallery(nonlin.names(), DOCS)
