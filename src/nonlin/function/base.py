@@ -159,7 +159,7 @@ class Activation:
         """`_bind`, quickly if the call gives only numbers and arrays, under names seen before."""
         template = self._templates.get(names := tuple(params))
         for name, value in params.items():
-            if type(value) is int:
+            if type(value) is int and name != "rng":
                 params = params | {name: float(value)}
             elif type(value) is not float and type(value) is not ndarray:
                 return self._bind(params)
