@@ -12,8 +12,9 @@ from nonlin.backends.cpu import driver, planning
 from nonlin.backends.cpu.signature import precision_of
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, apply, walk
+from nonlin.graph.precision import Precision
 from nonlin.graph.program import varying_along_row
-from nonlin.ndarrays.arguments import Array, DType, name_of
+from nonlin.ndarrays.arguments import Array, DType, Shape, name_of
 from nonlin.ndarrays.library import library
 
 Step: TypeAlias = Callable[[], object]
@@ -61,25 +62,26 @@ def fuse(
         return evaluate
 
     pointers = [array.ctypes.data for array in arrays]
-    work = planning.Work(
-        tuple(inputs),
-        nodes,
-        precision,
-        shape,
-        (precision.name,) * len(arrays),
-        tuple([planning.broadcast_strides(array.shape, array.strides, len(shape)) for array in arrays]),
-        axis,
-        () if axis is None else _reduced(nodes, tuple(inputs)),
-        in_place=pointers[len(inputs)] in pointers[: len(inputs)],
-    )
-    plan = planning.plan(work, target)
+    layouts = tuple([(array.shape, array.strides) for array in arrays])
+    in_place = pointers[len(inputs)] in pointers[: len(inputs)]
+    plan = planning.plan(_work(tuple(inputs), nodes, precision, layouts, axis, in_place), target)
     # On the calling thread: the other cores belong to BLAS, whose workers spin between products.
     step: Any = functools.partial(_TileRunner(driver.tile_runner(target)), 0, plan.tiles, plan.job(pointers))
     step.arrays = arrays  # The job holds only their addresses.
     return step  # type: ignore[no-any-return]
 
 
-@functools.cache
-def _reduced(outputs: tuple[Node, ...], leaves: tuple[Node, ...]) -> tuple[bool, ...]:
-    varying = varying_along_row(walk(outputs), set(leaves))
-    return tuple(output not in varying for output in outputs)
+@functools.lru_cache(maxsize=512)  # partial_fit asks for the same ones on every call.
+def _work(
+    leaves: tuple[Node, ...],
+    outputs: tuple[Node, ...],
+    precision: Precision,
+    layouts: tuple[tuple[Shape, Shape], ...],
+    axis: int | None,
+    in_place: bool,
+) -> planning.Work:
+    shape, varying = layouts[0][0], varying_along_row(walk(outputs), set(leaves))
+    strides = tuple(planning.broadcast_strides(*layout, len(shape)) for layout in layouts)
+    reduced = () if axis is None else tuple(output not in varying for output in outputs)
+    dtypes = (precision.name,) * len(layouts)
+    return planning.Work(leaves, outputs, precision, shape, dtypes, strides, axis, reduced, in_place)

@@ -51,10 +51,11 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
         if not isinstance(self.loss, str) or self.loss not in _OUTPUT_ACTIVATIONS:
             raise ValueError(f"loss must be 'squared_error' or 'poisson', not {self.loss!r}")
-        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+        if not (isinstance(y, np.ndarray) and y.dtype.kind in "biuf" and np.isfinite(y.astype(dtype)).all()):
+            y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")  # Slow, and says what is wrong.
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError(f"loss='poisson' needs targets that are not negative, but y has {y.min():g}")
-        targets = np.ascontiguousarray(y.reshape(len(y), -1).T)
+        targets = np.ascontiguousarray(y.reshape(len(y), -1).T, dtype)
         self.n_outputs_, self.out_activation_ = len(targets), _OUTPUT_ACTIVATIONS[self.loss]
         return targets
 
