@@ -56,6 +56,7 @@ def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) ->
         min(joblib.effective_n_jobs(n_jobs), len(trials)),
         return_as="generator_unordered",
         batch_size=1,
+        max_nbytes=None,  # Memory maps would be left behind, with a warning, after Ctrl-C.
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),
     )

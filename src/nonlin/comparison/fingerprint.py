@@ -4,8 +4,8 @@ import hashlib
 import io
 import pickle
 import sys
-import sysconfig
 import types
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from nonlin.function import Activation
 from nonlin.graph.nodes import to_listing
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})  # Code there is known by its version.
 
 
 def fingerprint(value: Any) -> str:
@@ -60,7 +60,8 @@ class _ByContent(pickle.Pickler):
         title = getattr(package, "__name__", "")
         cells = value.__closure__ if isinstance(value, types.FunctionType) else None
         closure = [cell.cell_contents for cell in cells or ()]
-        if title in sys.stdlib_module_names or title == "nonlin" or file.startswith(_INSTALLED):
+        installed = module != "__main__" and not _LIBRARY_FOLDERS.isdisjoint(Path(file).parts)
+        if installed or title == "nonlin" or title in sys.stdlib_module_names:
             return name, str(getattr(package, "__version__", "")), closure
         if isinstance(value, types.FunctionType):
             used = {key: value.__globals__[key] for key in _names(value.__code__) if key in value.__globals__}

@@ -60,6 +60,8 @@ def overlap(folds: list[Fold]) -> float:
 def _splits(data: Dataset, cv: Any, seed: int) -> tuple[list[tuple[Rows, Rows]], str]:
     if cv is None or isinstance(cv, numbers.Integral):
         return _shuffled_splits(data, cv if cv is None else int(cv), seed)
+    if isinstance(cv, model_selection.PredefinedSplit):
+        cv = cv.split()
     if hasattr(cv, "split") and not isinstance(cv, str):
         splits = list(cv.split(data.features, data.y, data.groups))
         return splits, f"{len(splits)} splits by {type(cv).__name__}"

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import metrics
 
 from nonlin.comparison.dataset import CLASSIFICATION, REGRESSION, Dataset
-from nonlin.comparison.folds import Fold
+from nonlin.comparison.folds import Fold, Rows
 
 
 class Metric(NamedTuple):
@@ -31,15 +31,16 @@ def choose(name: str | None, task: str) -> str:
     return name or fitting[0]
 
 
-def score(name: str, truth: Any, predicted: Any) -> float:
+def score(name: str, data: Dataset, rows: Rows, predicted: Any) -> float:
+    truth = data.y[rows]
+    if not data.classes and np.ptp(truth) == 0:  # These rows have no variance of their own to explain.
+        return float(1 - np.mean(np.square(predicted - truth)) / np.var(data.y))
     with warnings.catch_warnings(action="ignore"):  # A small fold may lack a class.
         return float(METRICS[name].function(truth, predicted))
 
 
 def no_skill(name: str, data: Dataset, fold: Fold) -> float:
     """The score for always answering the training rows' commonest class, or their mean."""
-    seen, truth = data.y[fold.train], data.y[fold.test]
-    if not data.classes and np.ptp(truth) == 0:
-        raise ValueError("a test fold has a single value of the target, so it has no score: use fewer folds")
+    seen = data.y[fold.train]
     guess = np.bincount(seen).argmax() if data.classes else seen.mean()
-    return score(name, truth, np.full(len(truth), guess))
+    return score(name, data, fold.test, np.full(len(fold.test), guess))

@@ -80,7 +80,7 @@ class Network:
                 best, outcome.chosen, outcome.curve = checkpoint, position, curve
                 outcome.seconds = time.perf_counter() - started
         if best is not None:
-            outcome.score = metrics.score(metric, data.y[fold.test], prepared.answers(best.predicted))
+            outcome.score = metrics.score(metric, data, fold.test, prepared.answers(best.predicted))
             outcome.dead, outcome.saturated = stuck_units(
                 activation, best.weights, best.biases, parts[0][0][order[:2000]]
             )

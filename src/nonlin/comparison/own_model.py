@@ -47,7 +47,7 @@ class OwnModel:
             if predicted is None:
                 outcome.diverged += 1
                 return None
-            return metrics.score(metric, data.y[test], prepared.answers(predicted))
+            return metrics.score(metric, data, test, prepared.answers(predicted))
 
         outcome, ranked = Outcome(None, 0, 0, 0.0), [0]
         if len(self.grid) > 1:

@@ -57,7 +57,11 @@ def summarise(
         folds=len(folds),
         checkpoints=getattr(experiment.learner, "checkpoints", []),
         method=_method(experiment, splitting, seed),
-        notes=[*data.notes, *(_divergence(result, len(folds)) for result in results if result.diverged)],
+        notes=[
+            *data.notes,
+            *(_divergence(result, len(folds)) for result in results if result.diverged),
+            *_steadily_behind(ranking, names),
+        ],
     )
 
 
@@ -99,6 +103,16 @@ def _divergence(result: Result, folds: int) -> str:
             f" In {result.failed_folds} of {folds} folds no run finished, and it gets the baseline's score."
         )
     return note
+
+
+def _steadily_behind(ranking: statistics.Ranking, names: list[str]) -> list[str]:
+    """Explains an activation that is called worse although it outscored a tied one."""
+    above = ranking.order[: ranking.order.index(ranking.best[-1])] if ranking.best else []
+    return [
+        f"{names[row]} is steadily behind {names[above[0]]}, while some lower scores vary too much to tell."
+        for row in above
+        if row not in ranking.best
+    ]
 
 
 def _method(experiment: Experiment, splitting: str, seed: int) -> list[str]:

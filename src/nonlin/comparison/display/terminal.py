@@ -21,9 +21,7 @@ def renderable(comparison: Comparison) -> Group:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
     for heading in columns:
         is_words = heading in ("activation", "standing", "setting")
-        table.add_column(
-            f"{heading} " if is_words else heading, justify="left" if is_words else "right", overflow="fold"
-        )
+        table.add_column(heading, justify="left" if is_words else "right", overflow="fold")
     for position, row in enumerate(zip(*columns.values(), strict=True)):
         is_baseline = position == len(comparison.results)
         style = "dim" if is_baseline else "bold" if row[0] == comparison.winner else ""

@@ -115,7 +115,7 @@ def why_unlearnable(name: str, column: Column) -> str | None:
             return "free text"
     elif np.any(present % 1):
         return None
-    elif levels > 2 * _FEW_LEVELS or levels == len(present):
+    elif levels > 2 * _FEW_LEVELS or levels == len(present) > _FEW_LEVELS:
         counts_rows = np.mean(np.diff(present) == 1) > 0.9
         shuffled_count = levels == len(present) == np.ptp(present) + 1
         if counts_rows or shuffled_count or (_SERIAL.search(name) and mostly_distinct):

@@ -20,6 +20,8 @@ class Cells:
 
     def __init__(self, column: pd.Series) -> None:
         self.name, self.rows = str(column.name), column.index
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
         self.declared_category = isinstance(column.dtype, pd.CategoricalDtype)
         try:
             self.codes, distinct = pd.factorize(column)

@@ -1,0 +1,110 @@
+import base64
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+import nonlin
+from tests.comparison.samples import HEADER, QUICK, as_csv, checkerboard, command, quick, rows
+
+MARKUP = "<script>alert(1)</script> [bold]x[/oops] :smile: {{ 7 * 7 }} $\\frac$"
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "plants.csv"
+    path.write_text(as_csv([HEADER, *rows()]), encoding="utf-8")
+    return path
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.addresses = set(), "", []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def test_json_is_alone_on_standard_output(table, tmp_path):
+    report = tmp_path / "new" / "report.html"
+    run = command("compare", table, "--target", "kind", "--json", "--report", report, *QUICK)
+    result = json.loads(run.stdout)
+    assert (result["format"], result["task"], result["rows"]) == (1, "classification", 40)
+    assert result["columns"] == {"length": "number", "mass": "number", "site": "category"}
+    assert {entry["activation"] for entry in result["results"]} == {"relu", "tanh"} >= set(result["best"])
+    page = Page(report.read_text(encoding="utf-8"))
+    assert all(part in page.text for part in (result["verdict"], "Learning curves", "Nadeau"))
+    assert [address[:5] for address in page.addresses] == ["data:"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "method", "columns"),
+    [
+        (["--group", "site"], "3 grouped folds", ["length", "mass"]),
+        (["--ordered", "--drop", "2"], "TimeSeriesSplit", ["length", "site"]),
+    ],
+)
+def test_groups_and_order(table, options, method, columns):
+    result = json.loads(command("compare", table, "--target", "kind", "--json", *QUICK, *options).stdout)
+    assert method in result["method"][0]
+    assert list(result["columns"]) == columns
+
+
+def test_the_digits_need_no_target():
+    output = command("compare", "digits", *QUICK).stdout
+    assert "on 1,797 rows" in output and "no-skill baseline" in output and "Left out (constant)" in output
+
+
+def test_names_stay_text(tmp_path):
+    path, report = tmp_path / "t.csv", tmp_path / "r.html"
+    path.write_text(as_csv([["\x1b[31mred", *HEADER[:3], MARKUP], *(["1", *row] for row in rows())]), "utf-8")
+    output = command("compare", path, "--target", MARKUP, "--report", report, *QUICK).stdout
+    assert MARKUP in output and "\\x1b[31mred" in output and "\x1b" not in output
+    own = quick(*checkerboard(), [nonlin.activation(lambda x: x, name=MARKUP)])
+    for html in (report.read_text(encoding="utf-8"), own._repr_html_(), own.to_html()):
+        page = Page(html)
+        assert MARKUP in page.text and "script" not in page.tags
+    for address in page.addresses:
+        picture = ElementTree.fromstring(base64.b64decode(address.partition(",")[2]))
+        assert not any(element.tag.endswith("script") for element in picture.iter())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "--target"),
+        (["--target", "knid"], "did you mean 'kind'"),
+        (["--target", "kind", "--activations", "mush"], "did you mean 'mish'"),
+        (["--target", "kind", "--activations", "relu:beta=2"], "no parameter 'beta'"),
+        (["--target", "kind", "--hidden", "wide"], "--hidden"),
+        (["--target", "kind", "--task", "regression"], "row 2, column 'kind'"),
+        (["--target", "kind", "--group", "kind"], "is the target"),
+        (["--target", "kind", "--report", "TABLE"], "will not replace it"),
+        (["--target", "kind", "--cache", "TABLE"], "plants.csv"),
+    ],
+)
+def test_a_mistake_gets_one_line(table, options, message):
+    before = table.read_bytes()
+    run = command("compare", table, *QUICK, *(table if option == "TABLE" else option for option in options))
+    assert (run.exit_code, run.stdout) == (1, "")
+    assert message in run.stderr and run.stderr.count("\n") == 1
+    assert table.read_bytes() == before
+
+
+@pytest.mark.parametrize(("absent", "arguments"), [("typer", "list"), ("matplotlib", "plot mish")])
+def test_without_the_extra_one_line_says_what_to_install(absent, arguments):
+    script = (
+        f"import sys, runpy; sys.modules[{absent!r}] = None; runpy.run_module('nonlin', run_name='__main__')"
+    )
+    run = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
+    assert run.returncode == 1
+    assert 'pip install ".[cli]"' in run.stderr and run.stderr.count("\n") == 1
