@@ -174,3 +174,20 @@ def test_in_place_allocates_nothing():
         function(view, out=view)
         assert tracemalloc.get_traced_memory()[1] < 50_000
         tracemalloc.stop()
+
+
+def test_a_repeated_call_reads_its_own_arguments():
+    """The second call with the same layouts follows a remembered plan."""
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x, beta, out = rng.normal(size=(6, 8)), rng.normal(size=8).astype("f4"), np.empty((8, 6)).T
+        mask = rng.random(8) < 0.7
+        np.testing.assert_allclose(nonlin.swish(x, beta=beta), swish(x, beta))
+        np.testing.assert_allclose(nonlin.swish(x, beta=seed + 0.5, out=out), swish(x, seed + 0.5))
+        np.testing.assert_allclose(nonlin.softmax(x, where=mask)[:, mask], softmax(x[:, mask], 1))
+        np.testing.assert_allclose(nonlin.logsumexp.backward(beta, x, axis=0), beta * softmax(x, 0))
+        np.testing.assert_allclose(nonlin.logsumexp.backward(x[0], x, axis=0), x[0] * softmax(x, 0))
+        np.testing.assert_allclose(nonlin.swiglu.backward(x[:, :4], x)[:, 4:], x[:, :4] * swish(x[:, :4]))
+        assert type(nonlin.logsumexp(x[0])) is np.float64
+        with pytest.raises(ValueError, match="must not be 0"):
+            nonlin.softplus(x, beta=nonlin.softplus(x, beta=1.0)[0, 0].item() * 0)

@@ -7,6 +7,7 @@ from unittest import mock
 
 from nonlin.backends import selection
 from nonlin.backends.cpu import targets
+from nonlin.ndarrays.recipes import RECIPES
 from nonlin.ndarrays.shortcut import SHORTCUTS
 from tests.support import avx512_emulation
 
@@ -19,6 +20,7 @@ PATHS = (*_EMULATED, *_NATIVE, "portable")
 def _forget_path():
     selection.cpu_target.cache_clear()
     SHORTCUTS.clear()
+    RECIPES.clear()
     if devices := sys.modules.get("nonlin.torch.devices"):
         devices.LAUNCHES.clear()
 

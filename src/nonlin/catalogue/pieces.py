@@ -33,7 +33,7 @@ def usually_below(x: Any, bound: float) -> Any:
 
 
 def _anywhere(condition: Any) -> bool:
-    return condition if isinstance(condition, bool) else bool(np.any(condition))
+    return condition if type(condition) is bool else bool(np.any(condition))
 
 
 def nonzero(name: str) -> Callable[..., str | None]:

@@ -71,6 +71,7 @@ def squareplus(x: Any, *, b: Any = 4.0) -> Any:
 
     Barron, 2021. It is ReLU at b = 0, and the limit at -inf is 0.
     """
+    x = usually_below(x, 1e9)
     size = np.where(x > 0, x, -x)
     root = np.where(size > np.sqrt(largest_float()) / 2, size, np.sqrt(x * x + b))
     # The gap to ReLU, in a form that does not cancel.

@@ -197,6 +197,13 @@ class Activation:
         numpy = type(last) is ndarray
         if not numpy and is_recorded(last):
             return record(last, self._key, "_run", method, inputs, self._overrides | params, out, axis)
+        if params and numpy and axis is None and (template := self._templates.get(tuple(params))):
+            given = template[1] | params  # The shortcut checks the types, which saves a microsecond.
+            if self._formula.check is not None or "subgradient" in params:
+                self._check_values(given)
+            result = SHORTCUTS[template[0][method], last.dtype](inputs, tuple(given.values()), out)
+            if result is not None:
+                return result
         variant, _, values, rng = self._resolve(params) if params else self._binding
         program = variant[method]
         if variant.random:

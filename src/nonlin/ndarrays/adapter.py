@@ -7,8 +7,9 @@ import numpy as np
 
 from nonlin.graph.program import Program
 from nonlin.ndarrays import protocol
-from nonlin.ndarrays.arguments import checked_out, prepare
+from nonlin.ndarrays.arguments import Shape, checked_out, prepare
 from nonlin.ndarrays.execution import execute
+from nonlin.ndarrays.recipes import RECIPES, key_of, remember
 from nonlin.ndarrays.shortcut import through_copy
 from nonlin.shapes import half_length
 
@@ -18,14 +19,23 @@ def evaluate(
 ) -> Any:
     if out is None and (result := through_copy(program, inputs, params, axis)) is not None:
         return result
-    if any(map(protocol.overrides, [*inputs, *params])) and out is None:
+    operands = [*inputs, *params]
+    key = key_of((program, axis), operands, out)
+    if recipe := RECIPES.get(key):
+        results = recipe.follow(operands, None if out is None else [out])
+    elif out is None and any(map(protocol.overrides, operands)):
         return protocol.delegate(evaluate, program, inputs, params, axis)
-    protocol.check_masks(program, inputs)
-    call = prepare(program, inputs, params, axis)
+    else:
+        protocol.check_masks(program, inputs)
+        call = prepare(program, inputs, params, axis)
+        results, recipe = execute(
+            call, None if out is None else [checked_out(out, call.result_shapes[0], call.dtype)]
+        )
+        remember(key, operands, recipe)
     if out is not None:
-        execute(call, [checked_out(out, call.result_shapes[0], call.dtype)])
-        return protocol.with_masks(out, [*inputs, *params], copy=False)
-    results = [protocol.like_inputs(result, inputs, params) for result in execute(call, None)]
+        return protocol.with_masks(out[0] if isinstance(out, tuple) else out, operands, copy=False)
+    if key is None or not (results[0].ndim and results[-1].ndim):
+        results = [protocol.like_inputs(result, inputs, params) for result in results]
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -40,7 +50,7 @@ def uniform(like: Any, rng: Any) -> Any:
 
 def halves(x: Any, axis: int) -> tuple[Any, Any]:
     # Labels along the axis would pair the halves wrongly, so only Dask's arrays stay as they are.
-    x = x if protocol.is_chunked(x) else np.asanyarray(x)
+    x = x if type(x) is np.ndarray or protocol.is_chunked(x) else np.asanyarray(x)
     half = half_length(x.shape, axis)
     before = (slice(None),) * (axis % x.ndim)
     return x[(*before, slice(half))], x[(*before, slice(half, None))]
@@ -49,12 +59,21 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def evaluate_joined(
     program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int, out: Any
 ) -> Any:
-    if out is None and any(protocol.is_chunked(x) or np.ma.isMaskedArray(x) for x in inputs):
+    operands = [*inputs, *params]
+    key = key_of((program, axis, "joined"), operands, None) if out is None else None
+    if key is None and out is None and any(protocol.is_chunked(x) or np.ma.isMaskedArray(x) for x in inputs):
         join = np.concatenate if any(map(protocol.is_chunked, inputs)) else np.ma.concatenate
         return join(evaluate(program, inputs, params, None, None), axis)
+    if recipe := RECIPES.get(key):
+        joined = np.empty(_doubled(recipe.outputs[0][0], axis), recipe.outputs[0][1])
+        recipe.follow(operands, halves(joined, axis))
+        return joined
     call = prepare(program, inputs, params, None)
-    shape = list(call.result_shapes[0])
-    shape[axis] *= 2
-    joined = np.empty(shape, call.dtype) if out is None else checked_out(out, tuple(shape), call.dtype)
-    execute(call, list(halves(joined, axis)))
+    shape = _doubled(call.result_shapes[0], axis)
+    joined = np.empty(shape, call.dtype) if out is None else checked_out(out, shape, call.dtype)
+    remember(key, operands, execute(call, list(halves(joined, axis)))[1])
     return joined if out is None else out
+
+
+def _doubled(shape: Shape, axis: int) -> Shape:
+    return tuple([2 * size if i == axis % len(shape) else size for i, size in enumerate(shape)])

@@ -16,24 +16,23 @@ from nonlin.graph.nodes import Node
 from nonlin.graph.program import ROW_SCANS
 from nonlin.ndarrays.arguments import Array, Call, DType, Shape, compute_type, name_of
 from nonlin.ndarrays.library import library
+from nonlin.ndarrays.recipes import Recipe, address_of
 
 _BLOCK = 16_384  # Elements converted, or evaluated by NumPy, at a time.
 
 
-def execute(call: Call, outs: list[Array] | None) -> list[Array]:
+def execute(call: Call, outs: list[Array] | None) -> tuple[list[Array], Recipe | None]:
+    """The results, and a recipe if it took just one kernel call."""
     outs = outs or [_allocate(call, shape, call.dtype) for shape in call.result_shapes]
-    operands = [_unaliased(operand, outs) for operand in call.operands]
-    call = call._replace(operands=operands)
+    call = call._replace(operands=[_unaliased(operand, outs) for operand in call.operands])
+    program = call.program
     with np.errstate(all="ignore"):
-        if any(outs[i].size != math.prod(call.shape) for i in call.program.summed_to):
+        if any(outs[i].size != math.prod(call.shape) for i in program.summed_to):
             _run_and_sum(call, outs)
-        else:
-            kept = [
-                _with_rank(out, call, reduced)
-                for out, reduced in zip(outs, call.program.reduced, strict=True)
-            ]
-            _run(call, call.program.results, kept, call.axis, call.program.reduced)
-    return outs
+            return outs, None
+        ranked = [_with_rank(out, call, reduced) for out, reduced in zip(outs, program.reduced, strict=True)]
+        launch = _run(call, program.results, ranked, call.axis, program.reduced)
+    return outs, launch and Recipe(*launch, tuple((out.shape, out.dtype, out.strides) for out in outs))
 
 
 def _allocate(call: Call, shape: Shape, dtype: DType) -> Array:
@@ -49,7 +48,7 @@ def _with_rank(out: Array, call: Call, reduced: bool) -> Array:
 
 
 def _same_elements(a: Array, b: Array) -> bool:
-    return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (b.ctypes.data, b.shape, b.strides, b.itemsize)
+    return (address_of(a), a.shape, a.strides, a.itemsize) == (address_of(b), b.shape, b.strides, b.itemsize)
 
 
 def _unaliased(operand: Array, outs: Sequence[Array]) -> Array:
@@ -94,7 +93,7 @@ def _run_and_sum(call: Call, outs: list[Array]) -> None:
 
 def _run(
     call: Call, results: tuple[Node, ...], outs: list[Array], axis: int | None, reduced: tuple[bool, ...]
-) -> None:
+) -> tuple[planning.Plan, Target, tuple[DType, ...]] | None:
     program, target, compute = call.program, selection.cpu_target(), compute_type(call.dtype)
     if program.ops & ROW_SCANS or 0 in call.shape:
         target = None
@@ -118,8 +117,12 @@ def _run(
 
     ready = all(a.dtype == d for a, d in zip(operands, wanted, strict=True))
     if target is not None and ready and all(out.dtype.isnative for out in outs):
-        run(operands, outs, call.shape)
-        return
+        plan = _run_kernel(call, results, operands + outs, call.shape, axis, reduced, target)
+        # A recipe converts an operand as it is given, which a row input no longer is.
+        stretched = (i for i, leaf in enumerate(program.operands) if leaf in program.row_inputs)
+        return (
+            (plan, target, tuple(wanted)) if all(operands[i] is call.operands[i] for i in stretched) else None
+        )
     operands = [np.broadcast_to(operand, call.shape) for operand in operands]
     for index in _blocks(call.shape, outs[0].strides, axis):
         blocks = [a[index].astype(d, copy=False) for a, d in zip(operands, wanted, strict=True)]
@@ -129,6 +132,7 @@ def _run(
         for piece, result in zip(pieces, native, strict=True):
             if result is not piece:
                 piece[...] = result
+    return None
 
 
 def _blocks(shape: Shape, strides: Shape, row_axis: int | None) -> Iterator[Any]:
@@ -151,8 +155,8 @@ def _run_kernel(
     axis: int | None,
     reduced: tuple[bool, ...],
     target: Target,
-) -> None:
-    pointers = [array.ctypes.data for array in arrays]
+) -> planning.Plan:
+    pointers = [address_of(array) for array in arrays]
     leaves = call.program.operands
     work = planning.Work(
         leaves,
@@ -167,3 +171,4 @@ def _run_kernel(
     )
     plan = planning.plan(work, target)
     threads.run(plan.job(pointers), plan.tiles, target)
+    return plan

@@ -240,7 +240,7 @@ def _build(program: Program, dtype: DType) -> Shortcut:
     )
     if target is None or name not in FLOATS or not dtype.isnative or shapes_differ:
         return _decline
-    if program.ops & (ROW_SCANS | {"mask"}):
+    if program.ops & ROW_SCANS or any(leaf.op != "param" for leaf in program.params):
         return _decline
     kind = _Kind(len(program.inputs), len(program.params), len(program.outputs), name, program.rowwise)
     precision, array = precision_of(name), Operand(name, Layout.DENSE)

@@ -15,7 +15,7 @@ from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.ir import Integer, Value
 from nonlin.backends.cpu.targets import Target
 
-_HEADER = 3
+HEADER = 3
 _I = TypeVar("_I", bound=Integer)
 
 MOST_OPERANDS = 64
@@ -42,7 +42,7 @@ class Job:
     def __init__(self, words: Value) -> None:
         self.code = words.code
         self.kernel, self.operands, self.axes = words.load("ptr"), words.word(1).load(), words.word(2).load()
-        self.pointers = words.word(_HEADER)
+        self.pointers = words.word(HEADER)
 
     def axis(self, from_last: Integer) -> tuple[Value, Value, Value]:
         """An axis's size, its tile's size, and the address of its strides."""

@@ -1,5 +1,6 @@
 """Turns shapes and strides into a kernel and a job: which axis lies along the lanes, and the tiles."""
 
+import array
 import functools
 import math
 import struct
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu import kernels
-from nonlin.backends.cpu.driver import MOST_OPERANDS, Axis, job_words
+from nonlin.backends.cpu.driver import HEADER, MOST_OPERANDS, Axis, job_words
 from nonlin.backends.cpu.signature import (
     ITEM_BYTES,
     SCRATCH_BYTES,
@@ -44,10 +45,11 @@ class Plan(NamedTuple):
     kernel: int
     axes: tuple[Axis, ...]
     tiles: int
+    blank: tuple[bytes, struct.Struct, bytes]  # The job, with a gap for the pointers.
 
     def job(self, pointers: Sequence[int]) -> bytes:
-        words = job_words(self.kernel, pointers, self.axes)
-        return struct.pack(f"{len(words)}q", *words)
+        before, gap, after = self.blank
+        return before + gap.pack(*pointers) + after
 
 
 @functools.lru_cache(maxsize=512)
@@ -60,7 +62,10 @@ def plan(work: Work, target: Target) -> Plan:
     else:
         row = axes.pop(work.row_axis)
         kernel, axes = _rowwise(work, _merged(axes, work), row, target)
-    return Plan(kernel, tuple(axes), math.prod(-(-axis.size // axis.tile) for axis in axes))
+    count = len(work.dtypes)
+    job = array.array("q", job_words(kernel, [0] * count, axes))
+    blank = job[:HEADER].tobytes(), struct.Struct(f"{count}q"), job[HEADER + count :].tobytes()
+    return Plan(kernel, tuple(axes), math.prod(-(-axis.size // axis.tile) for axis in axes), blank)
 
 
 def _merged(axes: list[Axis], work: Work) -> list[Axis]:
