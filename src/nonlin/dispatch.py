@@ -25,7 +25,7 @@ DIRECT: dict[type, Callable[..., Any]] = {}
 
 
 class Adapter(Protocol):
-    """What a module must have to serve one array library."""
+    """What a module must have to serve one array library. `GatedUnit` also looks for `evaluate_unit`."""
 
     def evaluate(
         self, program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any

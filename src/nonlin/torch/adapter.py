@@ -101,7 +101,7 @@ def uniform(like: Any, rng: Any) -> Tensor:
 
 
 def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if not torch._C._is_tracing():
         half_length(x.shape, axis)
     return Split(axis, True).halves(x)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, is_grad_enabled  # type: ignore[attr-defined]
-from torch._C._functorch import TransformType, get_interpreter_stack  # type: ignore[attr-defined]
+from torch._C import _are_functorch_transforms_active, _is_tracing, is_grad_enabled
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import Function, forward_ad
 
 from nonlin.graph.adjoint import follows_from_output, leak, plain_pushforward, pullback, pushforward
@@ -40,7 +40,7 @@ def apply(program: Program, operands: Sequence[Operand], axis: int | None) -> Se
         level.key() == TransformType.Functionalize for level in get_interpreter_stack()
     ):
         return _traced(program, operands, axis)
-    return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return]
+    return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _traced(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
@@ -123,7 +123,7 @@ class NonlinInPlace(Function):
         return x
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         program, _, _, from_output = ctx.call
         wanted = (True,) + (False,) * len(program.params)
         return apply(pullback(program, wanted, from_output), [grad, *_restored(ctx)], None)[0], None
@@ -152,12 +152,12 @@ def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> boo
         return False
     slope = dict[Any, Any](zip(program.params, params, strict=True)).get(leak(program))
     needs_copy = not (keeps_output(program, x.dtype) or (type(slope) is float and slope >= 0))
-    NonlinInPlace.apply(x, (program, launch, params, x.clone() if needs_copy else x))
+    NonlinInPlace.apply(x, (program, launch, params, x.clone() if needs_copy else x))  # type: ignore[no-untyped-call]
     return True
 
 
 # Function.apply spends microseconds on looking for transforms, which this one never meets.
-_apply_kernel = super(Function, NonlinKernel).apply  # type: ignore[misc]
+_apply_kernel: Any = super(Function, NonlinKernel).apply
 
 
 class _Transformable(Function):
@@ -178,7 +178,7 @@ class _Transformable(Function):
         return _gradients(ctx, grads, 2)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, ...]:
         # An outer forward mode sees only Functions here, so no tensor may be touched outside one.
         program, axis, _, _ = ctx.call
         moving = tuple(

@@ -35,7 +35,7 @@ def _allocator(x: Tensor, shape: Shape, dtype: torch.dtype) -> tuple[Callable[[T
     """What makes a result in x's memory order, given x, and that result's strides."""
     order = list(range(len(shape)))
     if x.ndim == len(shape) and 0 not in x.stride():
-        order.sort(key=lambda axis: -x.stride(axis))
+        order.sort(key=lambda axis: -x.stride()[axis])
     strides = tuple(math.prod(shape[a] for a in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
     new: Callable[[Tensor], Tensor] = torch.empty_like
     if (x.shape, x.dtype) != (shape, dtype) or _moving(shape, x.stride()) != _moving(shape, strides):

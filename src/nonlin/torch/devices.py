@@ -115,11 +115,11 @@ def _planned(
     if in_place and not _is_dense(x):
         return None
     kernels = kernels_for(x.device)
-    return kernels and kernels.planned(program, operands, axis, split, in_place)
+    return kernels.planned(program, operands, axis, split, in_place) if kernels else None
 
 
 def _is_dense(x: Tensor) -> bool:
-    return x.permute(sorted(range(x.ndim), key=lambda axis: -x.stride(axis))).is_contiguous()
+    return x.permute(sorted(range(x.ndim), key=lambda axis: -x.stride()[axis])).is_contiguous()
 
 
 def run(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:

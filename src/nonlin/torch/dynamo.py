@@ -4,4 +4,4 @@ import torch
 
 from nonlin.torch import recording
 
-call = torch.compiler.allow_in_graph(recording.call)  # type: ignore[no-untyped-call]
+call = torch.compiler.allow_in_graph(recording.call)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _is_tracing
 
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Program
@@ -55,10 +56,10 @@ def shapes_of(program: Program, operands: Sequence[Operand], axis: int | None) -
 
 
 def check_shapes(program: Program, operands: Sequence[Operand], axis: int | None) -> None:
-    if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if not _is_tracing():
         shapes_of(program, operands, axis)
         return
-    with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):  # type: ignore[attr-defined]
+    with warnings.catch_warnings(action="ignore"):  # The checks are not meant to become part of a trace.
         shapes_of(program, operands, axis)
 
 
@@ -111,5 +112,5 @@ def check_out(out: Any, result: Tensor) -> None:
         raise TypeError(f"out must be a tensor, not {type(out).__name__} (pass parameters by keyword)")
     if out.dtype is not result.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {result.dtype}")
-    if not torch.jit.is_tracing() and out.shape != result.shape:  # type: ignore[attr-defined, no-untyped-call]
+    if not _is_tracing() and out.shape != result.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}")

@@ -107,6 +107,6 @@ def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _spread(value: Tensor, inputs: list[Tensor]) -> Tensor:
     """The value at the inputs' common shape, which it lacks if it does not depend on them all."""
     if _is_tracing():  # Shapes may differ when the trace runs.
-        return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return, no-untyped-call]
-    shape = torch.broadcast_shapes(*(a.shape for a in inputs))  # type: ignore[no-untyped-call]
+        return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return]
+    shape = torch.broadcast_shapes(*(a.shape for a in inputs))
     return value if value.shape == shape else value.expand(shape).clone()

@@ -11,7 +11,7 @@ from torch import nn
 
 from nonlin.catalogue import get
 from nonlin.function import Activation
-from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Generated, Module
+from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
 
@@ -139,7 +139,7 @@ def _module(module: Any) -> Known | None:
     return _known(equivalent)._replace(native=name == "identity")
 
 
-def _known(module: Generated) -> Known:
+def _known(module: Any) -> Known:
     settings = {k: v for k, v in module.settings().items() if isinstance(v, float | str) or v is None}
     if getattr(module, "dim", None) is not None:
         settings["axis"] = module.dim

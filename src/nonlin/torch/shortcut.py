@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (  # type: ignore[attr-defined]
+from torch._C import (
     _are_functorch_transforms_active,
     _is_torch_function_mode_enabled,
     _is_tracing,
@@ -85,7 +85,7 @@ class Nonlin(Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         step, params = ctx.call
         program, axis, split = step.backward, step.axis, step.split
         (x,) = ctx.saved_tensors
@@ -131,5 +131,5 @@ def _new_backward(key: tuple[Any, ...], grad: Tensor, x: Tensor, params: Sequenc
 
 
 # Function's own wrappers spend microseconds on looking for what this one never meets.
-_apply = super(Function, Nonlin).apply  # type: ignore[misc]
+_apply: Any = super(Function, Nonlin).apply
 Nonlin._backward_cls.apply = Nonlin.backward  # type: ignore[attr-defined]
