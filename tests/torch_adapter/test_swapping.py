@@ -144,6 +144,12 @@ def test_replace_goes_by_function_and_settings():
     ]
 
 
+def test_replace_knows_a_users_formula_after_pickling():
+    square, cube = (nonlin.activation(f, name="power") for f in (lambda x: x * x, lambda x: x * x * x))
+    model = pickle.loads(pickle.dumps(nn.Sequential(nt.Module(square), nt.Module(cube))))
+    assert [repr(module) for module in nt.replace(model, cube, "mish")] == ["Module(power)", "Mish()"]
+
+
 def test_replace_gives_each_place_its_own_weights():
     model = nn.Sequential(nn.ReLU(), nn.Linear(2, 2), nn.ReLU()).double()
     nt.replace(model, "relu", nt.Module("swish", learn=["beta"]))

@@ -135,9 +135,16 @@ def accelerate(model: _M, *, more_memory: bool = False) -> _M:
     return _swap(model, changes)
 
 
+def _same_formula(a: Activation, b: Activation) -> bool:
+    """A user's formula is another object after pickling."""
+    if a._formula is b._formula:
+        return True
+    return a.name == b.name and a._formula.fingerprint(a._settings) == b._formula.fingerprint(b._settings)
+
+
 def _matches(found: Activation, wanted: Activation) -> bool:
     values = found.params
-    return found._formula is wanted._formula and all(
+    return _same_formula(found, wanted) and all(
         values.get(name) is value or (isinstance(value, float | int | str) and values.get(name) == value)
         for name, value in wanted._overrides.items()
     )
