@@ -191,3 +191,14 @@ def test_a_repeated_call_reads_its_own_arguments():
         assert type(nonlin.logsumexp(x[0])) is np.float64
         with pytest.raises(ValueError, match="must not be 0"):
             nonlin.softplus(x, beta=nonlin.softplus(x, beta=1.0)[0, 0].item() * 0)
+
+
+@pytest.mark.parametrize("shape", [(5, 40), (3, 5, 40), (2, 3, 1, 40), (3000, 200)])
+@pytest.mark.parametrize("rows", [np.s_[:], np.s_[::-1], np.s_[::2], np.s_[:, 1:]])
+def test_slices_of_one_array(shape, rows):
+    h = np.random.default_rng(0).normal(size=shape)[rows]
+    gate, up = h[..., 1:16], h[..., 18:33]
+    np.testing.assert_allclose(nonlin.silu.gated(gate, up), swish(gate) * up)
+    np.testing.assert_allclose(nonlin.silu.gated(gate, up.copy()), swish(gate) * up)
+    np.testing.assert_allclose(nonlin.silu.gated_backward(up.copy("F"), gate, up)[1], swish(gate) * up)
+    np.testing.assert_allclose(nonlin.softmax(gate), softmax(gate, -1))

@@ -1,4 +1,7 @@
-"""ReLU and its relatives: one piece on each side of a threshold."""
+"""ReLU and its relatives: one piece on each side of a threshold.
+
+The piece that holds x itself comes second in each `where`, so that NaN reaches it at no cost.
+"""
 
 from typing import Any
 
@@ -38,7 +41,7 @@ def leaky_relu(x: Any, *, negative_slope: Any = 0.01) -> Any:
 
     Maas, Hannun and Ng, 2013. The slope at 0 is negative_slope.
     """
-    return np.where(x > 0, x, times(negative_slope, x))
+    return np.where(x <= 0, times(negative_slope, x), x)
 
 
 @elementwise()
@@ -70,7 +73,7 @@ def threshold(x: Any, *, threshold: Any, value: Any) -> Any:
 
     As in PyTorch. The slope at the threshold is 0.
     """
-    return np.where(x > threshold, x, value)
+    return np.where(x <= threshold, value, x)
 
 
 @elementwise("trelu", "threshold_relu")
@@ -79,7 +82,7 @@ def thresholded_relu(x: Any, *, threshold: Any = 1.0) -> Any:
 
     Konda, Memisevic and Krueger, 2015. The slope at the jump is 0.
     """
-    return np.where(x > threshold, x, 0)
+    return np.where(x <= threshold, 0, x)
 
 
 @elementwise(check=nonnegative("max_value"))
@@ -90,7 +93,7 @@ def general_relu(x: Any, *, negative_slope: Any = 0.0, max_value: Any = None, th
     max_value 0.
     """
     above = x if max_value is None else np.clip(x, 0, max_value)
-    return np.where(x > threshold, above, times(negative_slope, x - threshold))
+    return np.where(x <= threshold, times(negative_slope, x - threshold), above)
 
 
 @elementwise("relu2")

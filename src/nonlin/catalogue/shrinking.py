@@ -14,7 +14,7 @@ def shrink(x: Any, *, lambd: Any = 0.5, bias: Any = 0.0) -> Any:
 
     As in ONNX. The slope at -lambd and at lambd is 0.
     """
-    return np.where(abs(x) > lambd, x - np.copysign(1, x) * bias, 0)
+    return np.where(abs(x) <= lambd, 0, x - np.where(x < 0, -bias, bias))
 
 
 @elementwise(check=nonnegative("lambd"))
@@ -32,7 +32,7 @@ def hard_shrink(x: Any, *, lambd: Any = 0.5) -> Any:
 
     Donoho and Johnstone, 1994. The slope at both jumps is 0.
     """
-    return np.where(abs(x) > lambd, x, 0)
+    return np.where(abs(x) <= lambd, 0, x)
 
 
 @elementwise()

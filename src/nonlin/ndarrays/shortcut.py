@@ -2,8 +2,9 @@
 
     shortcut(inputs, params, out)
 
-It takes contiguous ndarrays of one shape and dtype, and parameters that are Python floats. For
-anything else it returns None, having written nothing, and the general path takes over.
+It takes ndarrays of one shape and dtype that are contiguous, or column slices of ones that are,
+and parameters that are Python floats. For anything else it returns None, having written nothing,
+and the general path takes over.
 """
 
 import ctypes
@@ -38,7 +39,7 @@ Shortcut = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 # NumPy's C interface, which its ABI keeps fixed: PyArrayObject_fields, flags and one function.
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_ORDER, _FORTRAN_ORDER, _WRITEABLE = 0x1, 0x2, 0x400
-_NEW_LIKE_ARRAY, _KEEP_ORDER = 277, 2
+_NEW_LIKE_ARRAY, _LAY_OUT_AS_C, _KEEP_ORDER = 277, 0, 2
 
 _WORTH_RELEASING_GIL = 4096  # elements
 _WORTH_COPYING = 2048
@@ -69,6 +70,9 @@ class _Array:
 
     def length(self, axis: Integer) -> Value:
         return self.field(_SHAPE).word(axis).load()
+
+    def stride(self, axis: Integer) -> Value:
+        return self.field(_STRIDES).word(axis).load()
 
 
 class _Builder:
@@ -102,16 +106,19 @@ class _Builder:
         size = self.size_of(x)
         for other in inputs[:-1]:
             self.require_like(other, x)
-        given = ~out.equals(code.address(id(None)))
+        given, orders = ~out.equals(code.address(id(None))), self.shared_orders(inputs)
+        contiguous = orders > 0
         with code.when(given):
-            self.require_writable(_Array(out), inputs, size)
+            self.require_writable(_Array(out), inputs, size, orders)
 
         kernel, grain = (self.python("i64", "PyLong_AsLongLong", value) for value in self.items(own, 2))
-        columns = size
+        columns = x.length(x.field(_NDIM, "i32") - 1)
         if kind.rowwise:
-            columns = x.length(x.field(_NDIM, "i32") - 1)
-            self.require((columns >= SHORT_ROW) | (size <= columns * columns))
             self.require(columns <= SCRATCH_BYTES * 8 // precision_of(kind.dtype).bits)
+        else:
+            columns = code.select(contiguous, size, columns)
+        self.require((columns >= SHORT_ROW) | (size <= columns * columns))
+        row_strides = [self.row_stride(array, columns, contiguous) for array in inputs]
         large = size >= grain * (2 * TILES_PER_THREAD)
         share = code.address(ctypes.addressof(threads.ready_caller)).load("ptr")
         self.require(~(large & share.equals(code.address(0))))
@@ -120,14 +127,16 @@ class _Builder:
         with code.when(given):
             self.python("void", "Py_IncRef", out)
         with code.when(~given):
-            result.set(self.allocate(x))
+            result.set(
+                self.allocate(x, code.select(contiguous, code.literal("i32", _KEEP_ORDER), _LAY_OUT_AS_C))
+            )
         outputs = (
             [_Array(result.get())]
             if kind.outputs == 1
             else map(_Array, self.items(result.get(), kind.outputs))
         )
         pointers = [a.field(_DATA) for a in inputs] + numbers + [a.field(_DATA) for a in outputs]
-        self.run(kernel, grain, pointers, size, columns, large, share)
+        self.run(kernel, grain, pointers, row_strides, size, columns, large, share)
         code.give(result.get())
 
         code.place(self.declined)
@@ -144,8 +153,6 @@ class _Builder:
 
     def size_of(self, x: _Array) -> Value:
         self.require_type(x.pointer, np.ndarray)
-        orders = _C_ORDER if self.kind.rowwise else _C_ORDER | _FORTRAN_ORDER
-        self.require((x.field(_FLAGS, "i32") & orders) > 0)
         size = self.code.variable(1)
         with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
             size.set(size.get() * x.length(axis))
@@ -156,19 +163,35 @@ class _Builder:
         self.require_type(other.pointer, np.ndarray)
         self.require(other.field(_DTYPE).equals(x.field(_DTYPE)))
         self.require(other.field(_NDIM, "i32").equals(x.field(_NDIM, "i32")))
-        self.require((other.field(_FLAGS, "i32") & x.field(_FLAGS, "i32") & (_C_ORDER | _FORTRAN_ORDER)) > 0)
         with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
             self.require(other.length(axis).equals(x.length(axis)))
 
-    def require_writable(self, out: _Array, inputs: list[_Array], size: Value) -> None:
+    def shared_orders(self, arrays: list[_Array]) -> Value:
+        orders = self.code.integer(_C_ORDER if self.kind.rowwise else _C_ORDER | _FORTRAN_ORDER)
+        for array in arrays:
+            orders &= array.field(_FLAGS, "i32")
+        return orders
+
+    def row_stride(self, array: _Array, columns: Value, contiguous: Value) -> Value:
+        """The rows of a slice must be dense and evenly spaced."""
+        stride, last = self.code.variable(columns * self.item), array.field(_NDIM, "i32") - 1
+        with self.code.when(~contiguous):
+            self.require((last > 0) & array.stride(last).equals(self.item))
+            with self.code.loop(1, last) as axis:
+                self.require(array.stride(axis - 1).equals(array.stride(axis) * array.length(axis)))
+            stride.set(array.stride(last - 1))
+        return stride.get()
+
+    def require_writable(self, out: _Array, inputs: list[_Array], size: Value, orders: Value) -> None:
         self.require(self.code.literal("i1", int(self.kind.outputs == 1)))
         self.require_like(out, inputs[-1])
-        self.require((out.field(_FLAGS, "i32") & _WRITEABLE) > 0)
+        flags = out.field(_FLAGS, "i32")
+        self.require(((flags & _WRITEABLE) > 0) & ((flags & orders) > 0))
         for array in inputs:
             gap = out.field(_DATA, "i64") - array.field(_DATA, "i64")
             self.require(gap.equals(0) | (self.code.larger(gap, gap * -1) >= size * self.item))
 
-    def allocate(self, x: _Array) -> Value:
+    def allocate(self, x: _Array, order: Value) -> Value:
         """A new array like x, or a tuple of them. Returns from the function if memory runs out."""
         code, null = self.code, self.code.address(0)
         several = self.python("ptr", "PyTuple_New", self.kind.outputs) if self.kind.outputs > 1 else None
@@ -176,7 +199,7 @@ class _Builder:
             with code.when(several.equals(null)):
                 code.give(null)
         for index in range(self.kind.outputs):
-            new_like, order = code.address(_numpy_function(_NEW_LIKE_ARRAY)), code.literal("i32", _KEEP_ORDER)
+            new_like = code.address(_numpy_function(_NEW_LIKE_ARRAY))
             array = code.call("ptr", new_like, x.pointer, order, null, code.literal("i32", 0))
             with code.when(array.equals(null)):
                 self.python("void", "Py_DecRef", several or null)
@@ -190,6 +213,7 @@ class _Builder:
         kernel: Value,
         grain: Value,
         pointers: list[Value],
+        row_strides: list[Value],
         size: Value,
         columns: Value,
         large: Value,
@@ -199,7 +223,11 @@ class _Builder:
         steps = [self.item] * kind.inputs + [0] * kind.params + [self.item] * kind.outputs
         rows = size // columns
         axes: list[tuple[Integer, Sequence[Integer], Integer]] = [
-            (rows, [columns * step for step in steps], code.larger(grain // columns, 1)),
+            (
+                rows,
+                row_strides + [columns * step for step in steps[kind.inputs :]],
+                code.larger(grain // columns, 1),
+            ),
             (columns, steps, columns if kind.rowwise else grain),
         ]
         words = job_words(kernel, pointers, axes)

@@ -18,8 +18,8 @@ _WORTH_ALIGNING = 1024  # elements
 
 
 def _operations(roots: list[Node]) -> int:
-    """Roughly the instructions: a negation joins an FMA, and a comparison its minimum or maximum."""
-    nodes = walk(roots)
+    """Roughly the instructions in the loop: a negation joins an FMA, and a comparison its minimum or maximum."""
+    nodes = [node for node in walk(roots) if node.varies]
     extremes = sum(
         n.op == "where" and n.args[0].op == "lt" and {*n.args[0].args} == {*n.args[1:]} for n in nodes
     )
