@@ -113,7 +113,10 @@ def leak(program: Program) -> Node | None:
     While k is not negative, the gradient is then the same at the output as at x.
     """
     x = program.subject
-    return next((k for k in program.params if program.outputs == (p.where(x > 0, x, p.times(k, x)),)), None)
+    for k in program.params:
+        if program.outputs[0] in (p.where(x > 0, x, p.times(k, x)), p.where(x <= 0, p.times(k, x), x)):
+            return k
+    return None
 
 
 def _by_output(program: Program, gradient: Node) -> Node:
