@@ -118,6 +118,12 @@ def test_a_header_of_numbers_is_found_by_the_target_or_the_option(read):
     assert_is_the_clean_table(read([["7", "8", "9", "10"], *ROWS], "10", header=True))
 
 
+def test_a_last_row_whose_name_only_starts_like_a_total_is_data(read):
+    films = [["title", *HEADER], *([f"Film {index}", *row] for index, row in enumerate(ROWS))]
+    films[-1][0] = "Total Recall"
+    assert_is_the_clean_table(read(films))
+
+
 def test_a_table_of_words_alone(read):
     words = [row[2:] for row in ROWS]
     assert len(read([HEADER[2:], *words], "2").y) == len(read(words, "2").y) == 40
@@ -252,6 +258,9 @@ def test_limits(read, tmp_path, monkeypatch):
         load(str(tmp_path / "huge.csv"), "kind")
     with pytest.raises(ValueError, match="limit of 2,000 columns"):
         read([range(2001)] * 3)
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="5 inputs, over the limit of 4"):
+        patch.setattr(limits, "MOST_INPUTS", 4)
+        read(CLEAN)
     monkeypatch.setattr(limits, "MOST_ROWS", 40)
     assert_is_the_clean_table(read(CLEAN))
     with pytest.raises(ValueError, match="limit of 40 rows"):

@@ -43,6 +43,7 @@ def run(options):
 def section(results):
     (result,) = results
     return (
-        f"One fold of `nonlin compare digits` with relu, tanh and sigmoid takes {result.least(NONLIN):.2f} s. "
-        f"On scikit-learn's MLP it takes {result.least(PEER):.2f} s, {result.speedup:.1f} times as long."
+        f"With relu, tanh and sigmoid, one fold of `nonlin compare digits` takes "
+        f"{result.least(NONLIN):.2f} s. "
+        f"On the MLP of {PEER} it takes {result.least(PEER):.2f} s, {result.speedup:.1f} times as long."
     )

@@ -88,6 +88,8 @@ def from_table(
     if not used:
         reasons = ", ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:6])
         raise ValueError(f"no column is left to learn from{f' ({reasons})' if reasons else ''}")
+    widths = (min(len(c.levels), limits.MOST_LEVELS) if c.kind == CATEGORY else 1 for c in used.values())
+    limits.check_encoded(len(kept), sum(widths))
     # Ordering by content makes the result independent of the columns' order and names.
     ordered = list(used.values()) if keep_order else sorted(used.values(), key=lambda c: c.values.tobytes())
     return Dataset(

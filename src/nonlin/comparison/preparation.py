@@ -9,15 +9,15 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.folds import Rows
+from nonlin.comparison.tables.limits import MOST_LEVELS
 
-_MOST_LEVELS = 100  # Rarer ones share one input.
 _FARTHEST = 1e6  # In standard deviations. It keeps an unseen outlier within float32.
 
 
 class Preparation:
     def __init__(self, data: Dataset, rows: Rows) -> None:
         self._data = data
-        encoder = OneHotEncoder(handle_unknown="ignore", max_categories=_MOST_LEVELS, sparse_output=False)
+        encoder = OneHotEncoder(handle_unknown="ignore", max_categories=MOST_LEVELS, sparse_output=False)
         steps = [("numbers", StandardScaler(), ~data.categorical), ("categories", encoder, data.categorical)]
         with np.errstate(invalid="ignore", divide="ignore"):  # These rows may lack a column altogether.
             self._transformer = ColumnTransformer(steps).fit(data.features[rows])

@@ -14,7 +14,7 @@ from nonlin.comparison.tables.table import Table, column_names
 MOST_ROWS_ABOVE = 50
 FEWEST_ROWS = 20
 
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt)\b.{0,12}", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt) ?(\(.*\))?:?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -133,7 +133,7 @@ def _is_footer(body: list[Row]) -> bool:
     *data, last = body
     position, label = next((i, cell) for i, cell in enumerate(last.cells) if not cells.is_blank(cell))
     remark = len(last.filled) == 1 and len(data[len(data) // 2].filled) > 2 and not cells.quantity(label)
-    summary = any(_SUMMARY.fullmatch(cells.text(cell)) for cell in last.filled[:1])
+    summary = _SUMMARY.fullmatch(cells.text(label)) is not None
     return (remark or summary) and all(row.at(position) != label for row in data)
 
 

@@ -4,12 +4,23 @@ MOST_BYTES = 100_000_000
 MOST_ROWS = 500_000
 MOST_COLUMNS = 2_000
 MOST_CELLS = 10_000_000
+MOST_LEVELS = 100  # Of one column's categories. Rarer ones share one input.
+MOST_INPUTS = 5_000
+MOST_ENCODED_CELLS = 100_000_000
 
 
 def check_bytes(size: int, what: str = "the file") -> None:
     if size > MOST_BYTES:
         raise ValueError(
             f"{what} is {size / 1e6:,.0f} MB, over the limit of {MOST_BYTES / 1e6:.0f} MB: use a sample of it"
+        )
+
+
+def check_encoded(rows: int, inputs: int) -> None:
+    if inputs > (most := min(MOST_INPUTS, MOST_ENCODED_CELLS // rows)):
+        raise ValueError(
+            f"the categories make {inputs:,} inputs, over the limit of {most:,} for {rows:,} rows: "
+            "drop some columns that have many"
         )
 
 
