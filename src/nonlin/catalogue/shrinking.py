@@ -26,7 +26,7 @@ def soft_shrink(x: Any, *, lambd: Any = 0.5) -> Any:
     return shrink(x, lambd=lambd, bias=lambd)
 
 
-@elementwise(check=nonnegative("lambd"))
+@elementwise()
 def hard_shrink(x: Any, *, lambd: Any = 0.5) -> Any:
     """Hard thresholding: x if |x| > lambd, else 0.
 

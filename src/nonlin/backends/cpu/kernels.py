@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.elementwise import ElementwiseKernel
+from nonlin.backends.cpu.float_mode import default_float_mode
 from nonlin.backends.cpu.ir import Function
 from nonlin.backends.cpu.rows import AcrossRows, AlongRows
 from nonlin.backends.cpu.signature import ARGUMENTS, Signature, Sweep
@@ -28,7 +29,8 @@ def generate(signature: Signature, target: Target) -> tuple[Function, int]:
     """The kernel's code and its grain."""
     code = jit.new_function("kernel", "void", *ARGUMENTS)
     builder = _BUILDERS[signature.sweep](code, signature, target)
-    builder.emit()
+    with default_float_mode(code, target):
+        builder.emit()
     graph = builder.quick if isinstance(builder, ElementwiseKernel) else builder.outputs
     cost = sum(bool(node.args) for node in walk(graph)) + 3 * len(signature.operands)
     return code, max(_TASK_OPERATIONS * builder.vectors.lanes // cost // 256, 1) * 256
