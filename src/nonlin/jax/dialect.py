@@ -62,15 +62,9 @@ def _expm1(precision: Precision, x: Node) -> Node:
     return 2 * p.fma(half, _expm1_near_zero(precision, r), half - 0.5)
 
 
-def _tanh(precision: Precision, x: Node) -> Node:
-    k, r = _reduced(precision, 2 * x, -60, 60)
-    scale, excess = _power_of_two(k), _expm1_near_zero(precision, r)
-    return _sealed(precision, x, p.fma(scale, excess, scale - 1) / p.fma(scale, excess, scale + 1))
-
-
-def _sealed(precision: Precision, x: Node, y: Node) -> Node:
-    """y, a function that is x near 0. The choice stops a sum that follows from running y step by step."""
-    return p.where(abs(x) < precision.eps / 4, x, y)
+def _log1p_unit(precision: Precision, x: Node) -> Node:
+    # Ending on a choice stops XLA from drawing the polynomial into a later sum, where it runs slowly.
+    return p.where(x < precision.eps / 4, x, log1p_unit(precision, x))
 
 
 def _lesser_sigmoid(x: Node) -> Node:
@@ -80,8 +74,8 @@ def _lesser_sigmoid(x: Node) -> Node:
 
 
 def _scaled_sigmoid(precision: Precision, factor: Node, x: Node, product: str) -> Node:
-    if factor is x:  # The bound that exp puts on x keeps the product finite.
-        return p.fma(_at_least(-abs(x), -precision.bias * LN2), _lesser_sigmoid(x), p.where(x > 0, x, 0))
+    if factor is x:  # Not exp's own bound on x, which XLA would store for the two to share.
+        return p.fma(_at_least(-abs(x), -precision.max), _lesser_sigmoid(x), p.where(x > 0, x, 0))
     vanishes = x < -precision.bias * LN2
     return (p.where(vanishes, 0, factor) if product == "times" else factor) * p.sigmoid(x)
 
@@ -95,8 +89,7 @@ _OWN: dict[str, Approximation] = {
     "expm1": _expm1,
     "exp_nonpositive": _exp_nonpositive,
     "decay": lambda precision, x, rate: _exp_nonpositive(precision, rate * x, 0),
-    "tanh": _tanh,
-    "log1p_unit": lambda precision, x: _sealed(precision, x, log1p_unit(precision, x)),
+    "log1p_unit": _log1p_unit,
     "sigmoid": lambda precision, x: abs(p.where(x > 0, 1, 0) - _lesser_sigmoid(x)),
     "sigmoid_slope": lambda precision, x: _lesser_sigmoid(x) * (1 - _lesser_sigmoid(x)),
     "scaled_sigmoid": _scaled_sigmoid,

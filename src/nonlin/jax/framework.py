@@ -22,6 +22,12 @@ def _power_of_two(k: Any) -> Any:
     return jax.lax.bitcast_convert_type(field << precision.fraction_bits, k.dtype)
 
 
+def _counts(x: Any, axis: Any) -> Any:
+    """1, 2, 3 and so on along a row. XLA would take seconds to fold a cumulative sum of constants."""
+    shape = [length if i == axis else 1 for i, length in enumerate(x.shape)]
+    return jax.lax.broadcasted_iota(x.dtype, shape, axis) + 1
+
+
 _SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "pow")
 _TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
 _ELEMENTWISE: dict[str, Any] = {name: getattr(jnp, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
@@ -48,9 +54,9 @@ class _Jax(Framework):
         if jax.typeof(value) == jax.typeof(like) and but is None:
             return value
         # Unlike broadcast_to, a product also takes on the sharding. XLA drops it.
-        ones = jnp.ones_like(like)
+        ones = jnp.ones_like(like if but is None else like.sum(but, keepdims=True))
         with jax.numpy_rank_promotion("allow"):
-            return value * (ones if but is None else ones.max(but, keepdims=True, initial=1))
+            return value * ones
 
     def sum_to(self, value: Any, like: Any) -> Any:
         extra = value.ndim - like.ndim
@@ -63,7 +69,7 @@ class _Jax(Framework):
             "row_sum": lambda a: self.spread(a, x).sum(axis, keepdims=True),
             "row_max": lambda a: self.spread(a, x).max(axis, keepdims=True, initial=-jnp.inf),
             "row_sorted": lambda a: jnp.sort(self.spread(a, x), axis, stable=False),
-            "row_cumsum": lambda a: jnp.cumsum(self.spread(a, x), axis),
+            "row_cumsum": lambda a: jnp.cumsum(self.spread(a, x), axis) if a.ndim else a * _counts(x, axis),
         }
 
     def differentiable(self, computation: Computation, operands: Sequence[Any]) -> Sequence[Any]:
