@@ -4,11 +4,18 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from tests.oracle.formats import FLOAT64, cast
+from tests.oracle.measure import floor
+from tests.support.apart import run_apart
 from tests.support.paths import PATHS, use_path
+
+from . import staged, tensors
 
 
 class Subject:
     """One way of running nonlin, seen through NumPy arrays. `slack` multiplies the bounds."""
+
+    one_in = 1  # A subject that is slow to compile runs only one case in so many, unless asked for all.
 
     def __init__(self, name, slack=1):
         self.name = name
@@ -56,4 +63,49 @@ class CodePath(Subject):
         return np.asarray(array)
 
 
+class Staged(Subject):
+    """JAX or TensorFlow, through nonlin's methods or through the framework's own differentiation."""
+
+    one_in = 48
+
+    def __init__(self, framework, autodiff):
+        super().__init__(f"{framework}_autodiff" if autodiff else framework, slack=4)
+        self.framework, self.autodiff = framework, autodiff
+
+    def call(self, method, *args, **kwargs):
+        run = getattr(staged, f"on_{self.framework}")
+        return run_apart(self.framework, run, method, args, kwargs, self.autodiff)
+
+    def check(self, expected, result, label):
+        # Both read a subnormal as zero. A float16 is widened first, so it is never one.
+        size = np.abs(cast(expected.x, FLOAT64))
+        flushed = (size > 0) & (size < np.finfo(np.promote_types(expected.x.dtype, np.float32)).tiny)
+        # A gate that is flushed also shows through a large x, in a result just above the floor.
+        exact = np.abs(cast(expected.exact, FLOAT64))
+        flushed = flushed | (size > 1e3) & (size < 1e5) & (exact > 0) & (
+            exact < 1e4 * floor(expected.x.dtype)
+        )
+        super().check(expected.only(~flushed), result, label)
+
+
+class Torch(Subject):
+    """Tensors, on the kernels or on PyTorch's own operations, with gradients by autograd."""
+
+    one_in = 8
+
+    def __init__(self, portable):
+        super().__init__("torch_portable" if portable else "torch", slack=4 if portable else 1)
+        self.portable = portable
+
+    def active(self):
+        return use_path("portable") if self.portable else nullcontext()
+
+    to_native, to_numpy = staticmethod(tensors.to_tensor), staticmethod(tensors.to_array)
+
+    def call(self, method, *args, **kwargs):
+        return super().call(tensors.through_autograd(method), *args, **kwargs)
+
+
 SUBJECTS = [CodePath(name) for name in PATHS]
+SUBJECTS += [Staged(framework, autodiff) for framework in ("jax", "tensorflow") for autodiff in (False, True)]
+SUBJECTS += [Torch(portable) for portable in (False, True)]
