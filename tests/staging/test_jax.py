@@ -82,7 +82,7 @@ def test_parameters_are_mapped_and_differentiated():
     def ours(x, beta):
         return jax.grad(lambda b: jax.vmap(lambda r, b: nonlin.swish(r, beta=b))(x, b).sum())(beta)
 
-    @settings(max_examples=25)
+    @settings(max_examples=25, derandomize=True, deadline=None, database=None)  # No conftest runs here.
     @given(*(arrays(np.float32, shape, elements=st.floats(-8, 8, width=32)) for shape in ((3, 5), 3)))
     def check(x, beta):
         wide = x.astype(float)
