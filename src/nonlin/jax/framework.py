@@ -72,7 +72,7 @@ class _Jax(Framework):
             "row_cumsum": lambda a: jnp.cumsum(self.spread(a, x), axis) if a.ndim else a * _counts(x, axis),
         }
 
-    def differentiable(self, computation: Computation, operands: Sequence[Any]) -> Sequence[Any]:
+    def differentiable(self, computation: Computation, operands: Sequence[Any]) -> Any:
         rank = max(operand.ndim for operand in operands)
         return _compute(computation, *(jax.lax.broadcast_to_rank(a, rank) if a.ndim else a for a in operands))
 
