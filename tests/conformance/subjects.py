@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.oracle.formats import FLOAT64, cast
 from tests.oracle.measure import floor
+from tests.support import gpu
 from tests.support.apart import run_apart
 from tests.support.paths import PATHS, use_path
 
@@ -106,6 +107,19 @@ class Torch(Subject):
         return super().call(tensors.through_autograd(method), *args, **kwargs)
 
 
+class Triton(Subject):
+    """Tensors on the Triton kernels: interpreted, or on the GPU under `make test-gpu`."""
+
+    one_in = 24
+
+    def __init__(self):
+        super().__init__("triton", slack=4)
+
+    def call(self, method, *args, **kwargs):
+        return gpu.run_on_device(tensors.on_device, gpu.DEVICE, method, args, kwargs)
+
+
 SUBJECTS = [CodePath(name) for name in PATHS]
 SUBJECTS += [Staged(framework, autodiff) for framework in ("jax", "tensorflow") for autodiff in (False, True)]
 SUBJECTS += [Torch(portable) for portable in (False, True)]
+SUBJECTS += [Triton()]

@@ -43,3 +43,13 @@ def through_autograd(method):
         return results if len(inputs) > 1 else results[0]
 
     return run
+
+
+def on_device(device, method, args, kwargs):
+    """The method's results on tensors of this device, from NumPy arrays to NumPy arrays."""
+
+    def convert(argument):
+        return to_tensor(argument).to(device) if isinstance(argument, np.ndarray) else argument
+
+    result = through_autograd(method)(*map(convert, args), **{k: convert(v) for k, v in kwargs.items()})
+    return tuple(to_array(y.cpu()) for y in result) if isinstance(result, tuple) else to_array(result.cpu())

@@ -13,7 +13,7 @@ from torch._C import (
 )
 
 from nonlin.graph.program import Program
-from nonlin.torch import cpu, portable
+from nonlin.torch import cpu, cuda, portable
 from nonlin.torch.operands import FLOATS, Operand, Split, common_type, compute_type
 
 
@@ -30,8 +30,6 @@ class Launch(Protocol):
 
 class Kernels(Protocol):
     """What a module must have to serve one type of device."""
-
-    def has_kernels(self) -> bool: ...
 
     def planned(
         self,
@@ -50,6 +48,8 @@ class Kernels(Protocol):
 
 
 def kernels_for(device: torch.device) -> Kernels | None:
+    if cuda.serves(device):
+        return cuda
     return cpu if device.type == "cpu" and cpu.has_kernels() else None
 
 
