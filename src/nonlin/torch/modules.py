@@ -1,7 +1,7 @@
 """A torch.nn.Module for any Activation, and a class for each function in the registry."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,6 +86,7 @@ class Generated(nn.Module):
     twin: ClassVar[type[nn.Module] | None] = None  # The class in torch.nn that it stands in for.
     keywords: ClassVar[tuple[str, ...]]  # The attributes that are parameters of the function.
     inplace = False
+    replaced: nn.Module | None = None  # What `accelerate` took out, which still serves CUDA tensors.
 
     def settings(self) -> dict[str, Any]:
         found = {}
@@ -207,12 +208,25 @@ def _from_formula(activation: Activation) -> dict[str, Any]:
     return {"__init__": __init__, "extra_repr": extra_repr, "keywords": keywords}
 
 
+def _deferring(own: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
+    """A model may move to a GPU after `accelerate`, and there Triton takes longer to launch than PyTorch."""
+
+    def forward(self: Any, input: Tensor) -> Tensor:
+        if self.replaced is None or not isinstance(input, Tensor) or not input.is_cuda:
+            return own(self, input)
+        # The twin's code reads this module's settings, which may have changed since.
+        return self.twin.forward(self, input) if self.twin else self.replaced.forward(input)  # type: ignore[no-any-return]
+
+    return forward
+
+
 def _generate(activation: Activation, twin: Any) -> type[Generated]:
     spellings = {word.lower(): word for word in _SPELLINGS}
     title = "".join(spellings.get(word, word.capitalize()) for word in activation.name.split("_"))
     members = _like_twin(twin, activation) if twin else _from_formula(activation)
     members |= {"activation": activation, "__doc__": activation.__doc__, "__module__": "nonlin.torch"}
     base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
+    members["forward"] = _deferring(base.forward)
     return type(twin.__name__ if twin else title, (base,), members)
 
 

@@ -67,14 +67,16 @@ _FUNCTIONS = {
 
 
 class StandIn:
-    """Takes the place of a function of PyTorch's, which still serves any call with further arguments."""
+    """Takes the place of a function of PyTorch's, which still serves CUDA tensors and further arguments."""
 
     def __init__(self, activation: Activation, original: Callable[..., Any]) -> None:
         self.activation, self.original = activation, original
         self.__name__ = activation.name
 
     def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.original(input, *args, **kwargs) if args or kwargs else self.activation(input)
+        if args or kwargs or (isinstance(input, torch.Tensor) and input.is_cuda):
+            return self.original(input, *args, **kwargs)
+        return self.activation(input)
 
     def __repr__(self) -> str:
         return f"nonlin.{self.activation!r}"

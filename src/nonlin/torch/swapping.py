@@ -102,6 +102,8 @@ def _reason_to_leave(known: Known, tensors: list[torch.Tensor], more_memory: boo
     if known.native and name in _NO_FASTER:
         return "it would be no faster"
     for device in {tensor.device for tensor in tensors if not tensor.is_meta} or {torch.device("cpu")}:
+        if device.type == "cuda":
+            return "on a GPU it would be slower for small tensors"
         if kernels_for(device) is None:
             return f"it would be no faster, with no kernels for {device}"
     narrow = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
@@ -127,6 +129,9 @@ def accelerate(model: _M, *, more_memory: bool = False) -> _M:
         if known is None or reason:
             log.info("left %s: %s", place, reason)
         elif isinstance(place.held, nn.Module):
+            vars(known.equivalent)["replaced"] = copy.copy(
+                place.held
+            )  # Not as a child, which would be listed.
             changes.append((place, known.equivalent))
         elif known.inplace:
             log.info("left %s: it is a function that works in place", place)
