@@ -1,8 +1,9 @@
 PYTHON ?= python3
+MARKS ?= slow or not slow
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo gallery test test-slow lint bench accuracy
+.PHONY: demo gallery test test-slow test-gpu lint bench bench-gpu accuracy
 
 demo: .venv/demo.installed
 	$(BIN)/python -m nonlin compare digits --report build/demo/digits.html
@@ -27,6 +28,15 @@ lint: .venv/test.installed
 bench: .venv/bench.installed
 	$(PIP) --no-deps openvino
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.speed
+
+# These two run from the source tree in $(PYTHON)'s own environment, since .venv may hold PyTorch's CPU build.
+test-gpu:
+	$(PYTHON) -c "import torch, triton; assert torch.cuda.is_available(), 'PyTorch sees no CUDA device'"
+	PYTHONPATH=src NONLIN_TEST_DEVICE=cuda $(PYTHON) -m pytest -q -k triton -m "$(MARKS)" $(ARGS) \
+		tests/triton_kernels tests/conformance
+
+bench-gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 accuracy: .venv/bench.installed
 	$(BIN)/python -m benchmarks.accuracy
