@@ -3,12 +3,15 @@ MARKS ?= slow or not slow
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo gallery test test-slow test-gpu lint bench bench-gpu accuracy
+.PHONY: demo backprop gallery test test-slow test-gpu lint bench bench-gpu accuracy
 
 demo: .venv/demo.installed
 	$(BIN)/python -m nonlin compare digits --report build/demo/digits.html
 	$(BIN)/python -m nonlin plot mish swish --xlim -5 1 --output build/demo/mish-swish.png
 	$(BIN)/python -c "from examples.backprop import compare_mish_speed; compare_mish_speed()"
+
+backprop: .venv/demo.installed
+	$(BIN)/python examples/backprop.py
 
 gallery: .venv/demo.installed
 	$(BIN)/python -m tools.gallery

@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families 
     from nonlin.catalogue.shrinking import *  # noqa: F403
     from nonlin.catalogue.sigmoids import *  # noqa: F403
     from nonlin.catalogue.smooth import *  # noqa: F403
+    from nonlin.comparison import compare as compare
+    from nonlin.plotting import plot as plot
 else:
     globals().update({name: get(name) for name in names()})
     __all__ += names()

@@ -4,9 +4,12 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from nonlin.graph.program import Program
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 # By the package that a type, or one of its bases, comes from. The first match among the arguments wins.
 _ADAPTERS = {
@@ -52,13 +55,27 @@ def is_recorded(x: Any) -> bool:
 
 def record(x: Any, key: str, entry: str, *arguments: Any) -> Any:
     """Enter a call in the tracer's graph as one node."""
-    if sys.modules["torch"].compiler.is_dynamo_compiling():
-        from nonlin.torch.dynamo import call
+    torch = sys.modules["torch"]
+    if not torch.compiler.is_dynamo_compiling() and isinstance(x, torch.fx.Proxy):
+        from nonlin.torch.recording import record_in_fx
 
-        return call(key, entry, *arguments)
-    from nonlin.torch.recording import record_in_fx
+        return record_in_fx(x, key, entry, *arguments)
+    from nonlin.torch.dynamo import call
 
-    return record_in_fx(x, key, entry, *arguments)
+    # A call on a number or an ndarray is no business of the graph's.
+    in_graph = torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor)
+    return (call if in_graph else torch.compiler.disable(call))(key, entry, *arguments)
+
+
+def unrecorded(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes torch.compile run a method outside its graph, since it cannot follow nonlin's compiler."""
+
+    @functools.wraps(method)
+    def wrapper(*args: _P.args, **keywords: _P.kwargs) -> _T:
+        run = sys.modules["torch"].compiler.disable(method) if is_recorded(None) else method
+        return run(*args, **keywords)
+
+    return wrapper
 
 
 @functools.cache

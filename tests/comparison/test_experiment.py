@@ -234,3 +234,13 @@ def test_the_manual(tmp_path, monkeypatch):
     with joblib.parallel_config("sequential"):
         assert run_page("compare.md")["result"].rows == 178
     assert (tmp_path / "wine.html").exists()
+
+
+def test_an_interrupted_own_model_is_not_scored(monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    # scikit-learn's MLP catches this, warns, and returns half trained.
+    monkeypatch.setattr(neural_network.MLPRegressor, "_backprop", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        quick(X, X[:, 0], "relu", model=lambda f: neural_network.MLPRegressor())

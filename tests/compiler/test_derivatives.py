@@ -63,6 +63,10 @@ def test_ties_follow_the_stated_rules():
 def test_subgradient_acts_at_kinks_and_not_at_jumps():
     vee = nonlin.activation(lambda x: np.where(x > 2, 7 * x, abs(x - 1)))
     np.testing.assert_array_equal(vee.derivative([0.0, 1.0, 2.0, 3.0], subgradient=0.25), [-1, -0.5, 1, 7])
+    # The two ties each give 0, but the slope is 1 on both sides.
+    elu = nonlin.activation(lambda x: np.maximum(x, 0) + np.minimum(0, np.exp(x) - 1))
+    assert elu.derivative(0.0, subgradient=0.3) == 1
+    assert nonlin.activation(lambda x: np.copysign(x, 1)).derivative(0.0, subgradient=0.25) == -0.5
     halved = nonlin.relu.with_params(subgradient=0.5)
     assert halved.backward(4.0, 0.0) == halved.gated_backward(2.0, 0.0, 2.0)[0] == 2
     assert halved.value_and_derivative(0.0) == (0, 0.5)

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 import numpy as np
 
 from tests.oracle.formats import FLOAT64, cast
-from tests.oracle.measure import floor
 from tests.support import gpu
 from tests.support.apart import run_apart
 from tests.support.paths import PATHS, use_path
@@ -81,11 +80,6 @@ class Staged(Subject):
         # Both read a subnormal as zero. A float16 is widened first, so it is never one.
         size = np.abs(cast(expected.x, FLOAT64))
         flushed = (size > 0) & (size < np.finfo(np.promote_types(expected.x.dtype, np.float32)).tiny)
-        # A gate that is flushed also shows through a large x, in a result just above the floor.
-        exact = np.abs(cast(expected.exact, FLOAT64))
-        flushed = flushed | (size > 1e3) & (size < 1e5) & (exact > 0) & (
-            exact < 1e4 * floor(expected.x.dtype)
-        )
         super().check(expected.only(~flushed), result, label)
 
 

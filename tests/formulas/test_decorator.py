@@ -1,3 +1,4 @@
+import functools
 import math
 import pickle
 
@@ -35,6 +36,13 @@ def test_a_new_value_compiles_nothing(monkeypatch):
     tanh_exp(X, scale=2.0)
     monkeypatch.setattr(jit, "compile_function", None)
     assert tanh_exp.with_params(scale=3)(X)[-1] == tanh_exp(X, scale=4.0)[-1] == 4
+
+
+def test_other_callables():
+    assert nonlin.activation(nonlin.swish) is nonlin.swish
+    assert nonlin.activation(functools.partial(nonlin.leaky_relu, negative_slope=2))(-1.0) == -2
+    assert nonlin.activation(functools.partial(np.clip, a_min=0, a_max=1))(3.0) == 1
+    assert nonlin.activation(lambda x, flip=np.True_: -x if flip else x)(3.0) == -3
 
 
 def test_names():
@@ -92,10 +100,10 @@ def test_numpy_idioms():
     def formula(x):
         y = x.copy()
         y *= 2
-        y += np.ones_like(x)
+        y += np.ones_like(x, dtype=x.dtype) + ((x > -3) + (x > -2)).astype(x.dtype) + np.round(x, 1)
         return np.select([x < -1, ~(x < 2) & (x != 3)], [y.clip(min=-5), np.sign(x)], (x > 0).astype(float))
 
-    np.testing.assert_array_equal(nonlin.activation(formula)(X), formula(X))
+    np.testing.assert_allclose(nonlin.activation(formula)(X), formula(X), atol=1e-15)
     np.testing.assert_array_equal(nonlin.activation(lambda x: 2)(X), np.full_like(X, 2))
 
 
@@ -118,6 +126,7 @@ def test_numpy_idioms():
         (lambda x: None, "one array"),
         (lambda x, axis=0: x, "reserved"),
         (lambda x, **options: x, "keyword of its own"),
+        (lambda x, f=np.tanh: f(x), "without making it a parameter"),
         (lambda: 1, "first argument"),
     ],
 )

@@ -38,6 +38,10 @@ OPERATIONS = {
     "log10": (np.log10, real(M.log10)),
     "log1p": (np.log1p, real(M.log1p)),
     "logaddexp": (lambda x: np.logaddexp(x, 1), lambda x: max(x, 1) + M.log1p(M.exp(-min(abs(x - 1), 999)))),
+    "logaddexp2": (
+        lambda x: np.logaddexp2(x, 0),
+        lambda x: max(x, 0) + M.log1p(M.mpf(2) ** -min(abs(x), 1999)) / M.ln2,
+    ),
     "sqrt": (np.sqrt, real(M.sqrt)),
     "cbrt": (np.cbrt, lambda x: M.sign(x) * M.cbrt(abs(x))),
     "hypot": (lambda x: np.hypot(x, 3), lambda x: M.hypot(x, 3)),

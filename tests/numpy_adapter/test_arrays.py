@@ -202,3 +202,9 @@ def test_slices_of_one_array(shape, rows):
     np.testing.assert_allclose(nonlin.silu.gated(gate, up.copy()), swish(gate) * up)
     np.testing.assert_allclose(nonlin.silu.gated_backward(up.copy("F"), gate, up)[1], swish(gate) * up)
     np.testing.assert_allclose(nonlin.softmax(gate), softmax(gate, -1))
+
+
+def test_float16_holds_neither_a_loss_scale_nor_a_parameters_gradient(path):
+    assert nonlin.leaky_relu.backward(1e5, np.float16([-1]), negative_slope=0.25) == 24992  # 25,000, rounded
+    ones = np.ones(100_000, np.float16)
+    assert nonlin.prelu.backward(ones, -ones, weight=np.ones(1, np.float32), wrt="weight") == -100_000

@@ -15,6 +15,11 @@ WRONG = [
     (lambda out: nonlin.mish(X.astype("f4"), out=out), TypeError, "out has dtype float64"),
     (lambda out: nonlin.mish(X, out=[0]), TypeError, "out must be a NumPy array"),
     (lambda out: nonlin.mish(X, out=np.broadcast_to(out, (2, 3))), ValueError, "read-only"),
+    (
+        lambda out: nonlin.mish(X, out=np.lib.stride_tricks.as_strided(out, strides=(24, 0))),
+        ValueError,
+        "broadcast",
+    ),
     (lambda out: nonlin.leaky_relu(X, 0.2), TypeError, "keyword"),
     (lambda out: nonlin.swish(X, bta=2.0, out=out), TypeError, "did you mean 'beta'"),
     (lambda out: nonlin.swish(X, beta="2", out=out), TypeError, "beta of swish must be a real number"),

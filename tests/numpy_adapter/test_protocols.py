@@ -48,6 +48,11 @@ def test_series_align_by_label_and_columns_keep_their_dtypes():
     assert nonlin.relu(pd.Series([1.0, None], dtype="Float64")).isna().tolist() == [False, True]
 
 
+def test_a_dataset():
+    dataset = xr.Dataset({"a": ("row", [-1.0, 2.0]), "b": ("row", [3.0, -4.0])})
+    xr.testing.assert_equal(nonlin.relu(dataset), dataset.clip(min=0))
+
+
 def test_dask_reductions_and_gated_units():
     lazy = da.from_array(X, chunks=2)
     np.testing.assert_allclose(nonlin.logsumexp(lazy, axis=0), nonlin.logsumexp(X, axis=0))

@@ -178,3 +178,17 @@ def test_an_fx_graph_copies_and_pickles():
     file.seek(0)
     for other in copy.deepcopy(model), torch.load(file, weights_only=False):
         assert_close(other(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nonlin.step.with_surrogate(nonlin.sigmoid)(x),
+        lambda x: x * nonlin.gelu.gain(),
+        lambda x: torch.from_numpy(nonlin.lisht(x.numpy())),
+        lambda x: x * float(nonlin.softplus(0.5)),
+    ],
+)
+def test_compile_runs_calls_without_tensors_outside_its_graph(function):
+    x = torch.linspace(-1, 1, 5)
+    assert_close(torch.compile(function, backend="eager")(x), function(x))

@@ -13,6 +13,7 @@ NAMES = (
     "gated",
     "formulas",
     "overhead",
+    "sweep",
     "mlp",
     "comparison",
     "startup",

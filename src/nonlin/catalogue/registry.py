@@ -36,10 +36,10 @@ def elementwise(
 
 
 def rowwise(
-    pullback: Callable[..., Any], check: Check | None = None
+    pullback: Callable[..., Any], *aliases: str, check: Check | None = None
 ) -> Callable[[Callable[..., Any]], Rowwise]:
     """`pullback` takes the gradient for the result, then the formula's own arguments."""
-    return lambda function: _register(Rowwise, function, (), check=check, pullback=pullback)
+    return lambda function: _register(Rowwise, function, aliases, check=check, pullback=pullback)
 
 
 def gated_unit(kind: type[GatedUnit] = GatedUnit) -> Callable[[Callable[..., Any]], GatedUnit]:

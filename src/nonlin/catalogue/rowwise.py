@@ -108,7 +108,7 @@ def _logsumexp_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(where & (weights != 0), weights * factor * grad, 0)
 
 
-@rowwise(_logsumexp_backward)
+@rowwise(_logsumexp_backward, "reduce_logsumexp")
 def logsumexp(x: Any, where: Any) -> Any:
     """log(sum_j exp(x_j)) along an axis, which the result lacks.
 

@@ -28,9 +28,10 @@ def swish(x: Any, *, beta: Any = 1.0) -> Any:
     """
     scaled = usually_below(times(beta, x), 80)
     value = times(x, logistic(scaled))
-    # With a small beta, x can be so large that it matters how the gate underflows.
+    # With a small beta, x can be so large that the product outlasts the gate, so apply that in halves.
     far = (scaled < -80) & (abs(x) > 1000)
-    return derived_as(np.where(far, times(x, np.exp(np.where(far, scaled, 0))), value), value)
+    root = primitive("flushed_exp")(scaled / 2)
+    return derived_as(np.where(far, times(x, root) * root, value), value)
 
 
 @elementwise()

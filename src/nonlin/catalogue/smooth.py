@@ -105,7 +105,7 @@ def logcosh(x: Any) -> Any:
     return np.log(np.cosh(x))
 
 
-@elementwise()
+@elementwise("snake1d")
 def snake(x: Any, *, alpha: Any = 1.0) -> Any:
     """Snake: x + sin(alpha * x)^2 / alpha, and x at alpha = 0.
 

@@ -7,6 +7,7 @@ import random
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,7 @@ from nonlin.sklearn import DivergenceError
 
 # The inputs are finite, so an estimator that complains of these made them itself.
 _NOT_FINITE = re.compile(r"non-finite|\bNaNs?\b|infinity")
+_INTERRUPTED = "Training interrupted by user"
 _FRAMEWORKS = ("torch", "keras")
 
 
@@ -85,7 +87,8 @@ class OwnModel:
                 model.set_params(**setting)
             unseen = prepared.inputs(test)
             try:
-                model.fit(prepared.inputs(train), prepared.targets(train))
+                with _interruptible():
+                    model.fit(prepared.inputs(train), prepared.targets(train))
                 predicted = model.predict(unseen)
                 # A classifier whose weights are NaN still names a class.
                 checked = model.predict_proba(unseen) if hasattr(model, "predict_proba") else predicted
@@ -96,6 +99,19 @@ class OwnModel:
                     return None
                 raise
         return predicted if np.isfinite(np.asarray(checked, float)).all() else None
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """An MLP's fit turns Ctrl-C into a warning, and a half-trained model must not be scored or cached."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _INTERRUPTED)
+        try:
+            yield
+        except UserWarning as warning:
+            if str(warning).startswith(_INTERRUPTED):
+                raise KeyboardInterrupt from None
+            raise
 
 
 def _loaded_frameworks() -> list[str]:

@@ -10,6 +10,7 @@ import numbers
 import uuid
 import weakref
 from collections.abc import Callable, Mapping
+from sys import modules
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -195,7 +196,7 @@ class Activation:
     ) -> Any:
         last = inputs[-1]
         numpy = type(last) is ndarray
-        if not numpy and is_recorded(last):
+        if (not numpy or "torch._dynamo" in modules) and is_recorded(last):
             return record(last, self._key, "_run", method, inputs, self._overrides | params, out, axis)
         if params and numpy and axis is None and (template := self._templates.get(tuple(params))):
             given = template[1] | params  # The shortcut checks the types, which saves a microsecond.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, overload
 
 import numpy as np
 
+from nonlin.dispatch import unrecorded
 from nonlin.function.base import Activation
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.variant import X, parameter
@@ -86,6 +88,7 @@ class Elementwise(Activation, Generic[P]):
             "gated_backward", ("gate", "up") if wrt is None else wrt, (grad, gate, up), params, out
         )
 
+    @unrecorded
     def with_surrogate(self, surrogate: Elementwise[...]) -> Elementwise[P]:
         """This function's values, with the derivatives of another at x - threshold."""
         if not isinstance(surrogate, Elementwise):
@@ -95,6 +98,7 @@ class Elementwise(Activation, Generic[P]):
         combined: Elementwise[P] = Elementwise(_WithSurrogate(self._formula, surrogate), None, origin)
         return combined.with_params(**self._overrides)
 
+    @unrecorded
     def gain(self, **params: Any) -> float:
         """1 / sqrt(E[f(z)^2]) for standard normal z: the factor for initial weights that keeps variance."""
         settings = self._settings | params
@@ -146,10 +150,13 @@ def activation(function: Any = None, *, name: str | None = None) -> Any:
         return lambda function: activation(function, name=name)
     if not callable(function):
         raise TypeError(f"activation takes a function, not {function!r}; give a name as name=...")
-    title = name or getattr(function, "__name__", type(function).__name__)
-    formula = Formula(
-        (lambda x: function(x)) if isinstance(function, np.ufunc | Activation) else function, title
-    )
+    if isinstance(function, Elementwise) and name is None:
+        return function
+    inner = function.func if isinstance(function, functools.partial) else function
+    title = name or getattr(inner, "__name__", type(inner).__name__)
+    # The keywords of NumPy's functions and of Activations, such as out, are not a formula's parameters.
+    ready_made = isinstance(inner, np.ufunc | Activation) or getattr(inner, "__module__", None) == "numpy"
+    formula = Formula((lambda x: function(x)) if ready_made else function, title)
     made: Elementwise[...] = Elementwise(formula)
     # Tracing now reports a mistake where the formula is defined.
     formula.variant(tuple((k, v) for k, v in made._settings.items() if is_choice(v)))

@@ -11,6 +11,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nonlin.function.variant import GRAD, NOISE, WHERE, Variant, X, parameter
 from nonlin.graph.nodes import Node, apply, const, to_listing
 from nonlin.graph.textbook import stabilise
@@ -79,7 +81,15 @@ class Formula:
                 raise FormulaError(
                     f"{argument.name!r} is reserved: give that parameter of {self.name} another name"
                 )
-        return {a.name: a.default for a in self._arguments if a.name not in self.supplied}
+            if callable(argument.default) and argument.default is not REQUIRED:
+                raise FormulaError(
+                    f"{argument.name} of {self.name} must be a number, an array, a bool, a string or None: "
+                    "call a function directly, without making it a parameter"
+                )
+        given = {a.name: a.default for a in self._arguments if a.name not in self.supplied}
+        return {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
+        }
 
     def variant(self, choices: Choices) -> Variant:
         if choices not in self._variants:

@@ -28,6 +28,7 @@ _SLOPES: dict[str, Callable[[Node, Node], Operand]] = {
     "neg": lambda x, y: -1,
     "abs": lambda x, y: p.sign(x),
     "exp": lambda x, y: y,
+    "flushed_exp": lambda x, y: y,
     "exp2": lambda x, y: y * math.log(2),
     "expm1": lambda x, y: p.exp(x),
     "exp_remainder": lambda x, y: p.expm1(x),

@@ -12,9 +12,9 @@ def subderivative(root: Node, x: Node, weight: Node) -> Node:
     # The two pieces at a kink may round differently, so only a larger gap counts as a jump.
     scale = abs(left) + abs(right) + p.times(abs(x), abs(left_slope) + abs(right_slope))
     continuous = abs(left - right) <= 2 * p.limit("eps") * scale
-    kink = continuous & ((left_slope < right_slope) | (left_slope > right_slope))
     mixed = p.times(1 - weight, left_slope) + p.times(weight, right_slope)
-    return p.where(kink, mixed, derivative(root, x))
+    chosen = p.where(p.equal(left_slope, right_slope), left_slope, mixed)
+    return p.where(continuous & ~p.isnan(chosen), chosen, derivative(root, x))
 
 
 def _approached(root: Node, x: Node, side: float) -> Node:
@@ -34,6 +34,9 @@ def _approached(root: Node, x: Node, side: float) -> Node:
         if node.op in ("max", "min"):
             condition, chosen, otherwise = selection(node).args
             return p.where(settle(condition), chosen, otherwise)
+        if node.op == "copysign":
+            size = rule(abs(node.args[0]))
+            return p.where(settle(node.args[1] < 0), -size, size)
         if node.op == "abs":
             (a,) = node.args
             return p.where(settle(a < 0), -a, p.where(settle(a > 0), a, 0))

@@ -54,6 +54,18 @@ def _multiply(a: Any, b: Any) -> Traced:
     return Traced(as_node(a) * as_node(b))
 
 
+def _add(a: Any, b: Any) -> Traced:
+    if as_node(a).is_condition and as_node(b).is_condition:  # As in NumPy, True + True is True.
+        return Traced(as_node(a) | as_node(b))
+    return Traced(as_number(a) + as_number(b))
+
+
+def _logaddexp2(a: Node, b: Node) -> Node:
+    gap = p.where(p.equal(a, b), 0, abs(a - b))
+    value = p.maximum(a, b) + p.log1p_unit(apply("exp2", -gap)) / math.log(2)
+    return p.derived_as(value, apply("logaddexp", a * math.log(2), b * math.log(2)) / math.log(2))
+
+
 def _logical(build: Callable[..., Node]) -> Callable[..., Traced]:
     return lambda *args: Traced(build(*map(as_condition, args)))
 
@@ -67,7 +79,7 @@ def _primitive(op: str) -> Callable[..., Any]:
 
 
 _SAME_NAME = (
-    *("add", "sqrt", "cbrt", "hypot", "copysign", "rint", "floor", "isnan", "logaddexp"),
+    *("sqrt", "cbrt", "hypot", "copysign", "rint", "floor", "isnan", "logaddexp"),
     *("exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan"),
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
@@ -93,6 +105,7 @@ _OTHER_NAME = {
 _UFUNCS: dict[str, Callable[..., Any]] = {
     **{name: _primitive(name) for name in _SAME_NAME},
     **{name: _primitive(op) for name, op in _OTHER_NAME.items()},
+    "add": _add,
     "multiply": _multiply,
     "positive": lift(lambda x: x),
     "square": lift(lambda x: x * x),
@@ -104,7 +117,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "ceil": lift(lambda x: -_floor(-x)),
     "trunc": lift(lambda x: p.copysign(_floor(abs(x)), x)),
     "log10": lift(lambda x: p.log(x) / math.log(10)),
-    "logaddexp2": lift(lambda a, b: apply("logaddexp", a * math.log(2), b * math.log(2)) / math.log(2)),
+    "logaddexp2": lift(_logaddexp2),
     "log_expit": lift(lambda x: -p.softplus(-x)),
     "greater": lift(lambda a, b: a > b),
     "greater_equal": lift(lambda a, b: a >= b),
@@ -118,7 +131,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _where(condition: Any, x: Any, y: Any) -> Traced:
+def _where(condition: Any, x: Any = None, y: Any = None) -> Traced:
+    if x is None or y is None:
+        raise FormulaError("a formula cannot find indices: write np.where(condition, a, b)")
     return Traced(p.where(as_condition(condition), as_number(x), as_number(y)))
 
 
@@ -142,7 +157,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "clip": _clip,
     "select": _select,
-    "round": lambda a: np.rint(a),
+    "round": lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
     "full_like": _full_like,
     "zeros_like": lambda a, dtype=None: _full_like(a, 0),
     "ones_like": lambda a, dtype=None: _full_like(a, 1),
@@ -167,10 +182,17 @@ def _unsupported(name: str) -> NoReturn:
     raise FormulaError(f"{name} is not supported in a formula: {_ADVICE.get(name, general)}")
 
 
+class _ComputeType:
+    """`x.dtype`, for `astype` and `dtype=`. It is no NumPy dtype, since one graph serves them all."""
+
+    type = float
+
+
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """What a formula sees in place of an array or a numeric parameter."""
 
     __slots__ = ("node",)
+    dtype = _ComputeType()
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -200,7 +222,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return Traced(self.node)
 
     def astype(self, dtype: Any) -> Traced:
-        if np.dtype(dtype).kind != "f" and not self.node.is_condition:
+        if dtype is not self.dtype and np.dtype(dtype).kind != "f" and not self.node.is_condition:
             raise FormulaError("a formula computes in floats: to drop a fraction, write np.trunc(x)")
         return Traced(as_number(self))
 
@@ -215,6 +237,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             "the math module and float() take single numbers: write np.exp(x) for math.exp(x), "
             "nonlin.ops.erf(x) for math.erf(x), and so on"
         )
+
+    __round__ = __float__
 
     def __index__(self) -> NoReturn:
         raise FormulaError("a numeric parameter is a run-time float: write a count as a constant instead")

@@ -29,7 +29,7 @@ def evaluate(
         protocol.check_masks(program, inputs)
         call = prepare(program, inputs, params, axis)
         results, recipe = execute(
-            call, None if out is None else [checked_out(out, call.result_shapes[0], call.dtype)]
+            call, None if out is None else [checked_out(out, call.result_shapes[0], call.result_types[0])]
         )
         remember(key, operands, recipe)
     if out is not None:

@@ -26,6 +26,12 @@ class Call(NamedTuple):
     axis: int | None
     result_shapes: list[Shape]
 
+    @property
+    def result_types(self) -> list[DType]:
+        """A parameter's gradient keeps the compute type, since a sum soon outgrows float16."""
+        sums = (self.program.summed_to.get(i) in self.program.params for i in range(len(self.result_shapes)))
+        return [compute_type(self.dtype) if summed else self.dtype for summed in sums]
+
 
 def name_of(dtype: DType) -> str:
     return dtype.type.__name__  # dtype.name takes microseconds.
@@ -82,4 +88,6 @@ def checked_out(out: Any, shape: Shape, dtype: DType) -> Array:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if not out.flags.writeable:
         raise ValueError("out is read-only")
+    if out.size and any(size > 1 and not stride for size, stride in zip(out.shape, out.strides, strict=True)):
+        raise ValueError("out is broadcast, so several results would go to one place in memory")
     return np.asarray(out)

@@ -23,7 +23,9 @@ _BLOCK = 16_384  # Elements converted, or evaluated by NumPy, at a time.
 
 def execute(call: Call, outs: list[Array] | None) -> tuple[list[Array], Recipe | None]:
     """The results, and a recipe if it took just one kernel call."""
-    outs = outs or [_allocate(call, shape, call.dtype) for shape in call.result_shapes]
+    outs = outs or [
+        _allocate(call, *result) for result in zip(call.result_shapes, call.result_types, strict=True)
+    ]
     call = call._replace(operands=[_unaliased(operand, outs) for operand in call.operands])
     program = call.program
     with np.errstate(all="ignore"):
@@ -97,7 +99,11 @@ def _run(
     program, target, compute = call.program, selection.cpu_target(), compute_type(call.dtype)
     if program.ops & ROW_SCANS or 0 in call.shape:
         target = None
-    wanted = [call.dtype if target else compute] * len(program.inputs)
+    # What needs converting goes straight to the compute type: a loss scale does not fit in float16.
+    wanted = [
+        call.dtype if target and a.dtype == call.dtype else compute
+        for a in call.operands[: len(program.inputs)]
+    ]
     wanted += [np.dtype(bool) if leaf.op == "mask" else compute for leaf in program.params]
     # Converting a small operand whole spares a large call the blocks.
     operands = [

@@ -20,7 +20,7 @@ def is_chunked(value: Any) -> bool:
     return hasattr(type(value), "map_blocks") and hasattr(type(value), "rechunk")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Ufunc:
     """Enough of a ufunc for `__array_ufunc__`, which unwraps its arguments and calls back."""
 
@@ -32,6 +32,9 @@ class _Ufunc:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
+
+    def __repr__(self) -> str:
+        return "<nonlin activation>"
 
 
 def _offer(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -59,8 +62,8 @@ def delegate(
 ) -> Any:
     """Let the arguments' own library align labels or schedule chunks."""
     arguments = [*inputs, *params]
-    shape = np.shape(arguments[program.operands.index(program.subject)])
-    summing = any(np.shape(arguments[program.operands.index(n)]) != shape for n in program.summed_to.values())
+    given = dict(zip(program.operands, arguments, strict=True))
+    summing = any(np.shape(given[n]) != np.shape(given[program.subject]) for n in program.summed_to.values())
     if axis is not None or summing:
         return _whole(evaluate, program, inputs, params, axis)
     # pandas keeps each column's dtype only if the frame is the one argument, so numbers are bound.

@@ -5,6 +5,7 @@ it, and the ends of a row, run the full graph one vector at a time. Both give th
 """
 
 import functools
+import itertools
 
 from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
@@ -18,7 +19,7 @@ _WORTH_ALIGNING = 1024  # elements
 
 
 def _operations(roots: list[Node]) -> int:
-    """Roughly the instructions in the loop: a negation joins an FMA, and a comparison its minimum or maximum."""
+    """Roughly the loop's instructions. Negations are free, and a minimum or maximum is one."""
     nodes = [node for node in walk(roots) if node.varies]
     extremes = sum(
         n.op == "where" and n.args[0].op == "lt" and {*n.args[0].args} == {*n.args[1:]} for n in nodes
@@ -59,6 +60,7 @@ class ElementwiseKernel:
         fixed = self._invariants(leaves)
         inputs = {leaf: stream for leaf, stream in leaves.items() if not stream.uniform}
         block = lanes * self.copies
+        self.last_start = self._last_start([*inputs.values()], outputs, length)
         position, stop = code.variable(0), code.variable(self._until_aligned(outputs[0], length))
         with code.repeat(lambda: position.get() < length):
             with code.repeat(lambda: position.get() < stop.get(), turns=3):
@@ -77,6 +79,13 @@ class ElementwiseKernel:
                 self.vectors.evaluate([node], values)
         return values
 
+    def _last_start(self, inputs: list[Stream], outputs: list[Stream], length: Value) -> Value:
+        """Where a whole vector can end the row by computing some elements twice, or -1 if it cannot."""
+        start = length - self.vectors.lanes
+        for source, result in itertools.product(inputs, outputs):
+            start = self.code.select(~source.pointer.equals(result.pointer), start, -1)
+        return start
+
     def _until_aligned(self, output: Stream, length: Value) -> Value:
         """How many elements come before a vector of the output stops straddling cache lines."""
         if output.operand.layout is not Layout.DENSE:
@@ -93,13 +102,15 @@ class ElementwiseKernel:
         outputs: list[Stream],
         values: Values,
     ) -> None:
-        index = position.get()
-        count = self.code.smaller(stop - index, self.vectors.lanes)
+        code, start = self.code, position.get()
+        advance, whole = code.smaller(stop - start, self.vectors.lanes), self.last_start >= 0
+        index = code.select(whole, code.smaller(start, self.last_start), start)
+        count = code.select(~whole, advance, self.vectors.lanes)
         values.update({leaf: [stream.load(index, count)] for leaf, stream in inputs.items()})
         self.vectors.evaluate(self.guarded, values)
         for stream, node in zip(outputs, self.guarded, strict=True):
             stream.store(index, values[node][0], count)
-        position.set(index + count)
+        position.set(start + advance)
 
     def _quick_block(
         self,

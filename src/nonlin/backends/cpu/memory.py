@@ -50,7 +50,7 @@ class Stream:
         if count is None or self.operand.layout is Layout.STRIDED:
             self._write(index, stored, count)
             return
-        with code.when(count >= self.vectors.lanes):  # A masked store is slow on AMD's processors.
+        with code.when(count >= self.vectors.lanes):
             self._write(index, stored, None)
         with code.when(count < self.vectors.lanes):
             self._write(index, stored, count)
@@ -134,7 +134,7 @@ class Stream:
 
     def _write(self, index: Value, stored: Value, count: Value | None) -> None:
         code = self.vectors.code
-        if self.operand.layout is Layout.STRIDED or (count is not None and not self._has_masks):
+        if self.operand.layout is Layout.STRIDED:
             # Backwards, so that the last real lane overwrites those that do not exist.
             for lane, address in reversed(list(enumerate(self._addresses(index, count)))):
                 address.store(self.vectors.lane(stored, lane))
@@ -142,9 +142,16 @@ class Stream:
         address = self.pointer + index * self.stride
         if count is None:
             address.store(stored)
-            return
-        name, mask = f"masked.store.{mangled(self._type)}.p0", self.vectors.first_lanes(count)
-        code.intrinsic("void", name, stored, address, code.literal("i32", 1), mask)
+        elif self.vectors.target.masked_bytes == 1:
+            name, mask = f"masked.store.{mangled(self._type)}.p0", self.vectors.first_lanes(count)
+            code.intrinsic("void", name, stored, address, code.literal("i32", 1), mask)
+        else:  # A piece for each bit of the count. AVX2's masked store is slow on AMD's processors.
+            spilled, width = code.allocate(self._type), self.vectors.lanes
+            spilled.store(stored)
+            while width := width // 2:
+                with code.when((count & width) > 0):
+                    offset = (count & -2 * width) * self.stride
+                    (address + offset).store((spilled + offset).load(vector(width, self._element)))
 
     def _widened(self, stored: Value) -> Value:
         vectors = self.vectors

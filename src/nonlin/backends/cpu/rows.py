@@ -54,7 +54,8 @@ class Accumulator:
         code, floats = self.code, self.vectors.floats
         before = self.total.load(floats)
         if not self.summing or self.counting:
-            self.total.store(self.combine(before, term))
+            # The fence stops LLVM from making a masked store of this, which is slow on AMD's processors.
+            self.total.store(code.lanewise("arithmetic.fence", self.combine(before, term)))
             return
         term = code.binary("fadd", term, self.correction.load(floats))
         after = code.binary("fadd", before, term)
@@ -132,6 +133,8 @@ class RowKernel:
         """Evaluate the pass at one place, adding the terms of its reductions to `values`."""
         leaves = dict(zip(self.signature.leaves, streams, strict=False))
         outputs = streams[len(leaves) :]
+        if step in self.passes[1:2] and at.present is None:
+            self._prefetch(streams, at)
         for leaf in step.leaves:
             values[leaf] = leaves[leaf].load_all(at.indices, at.present)
         stash, stash_count = outputs[0], at.present
@@ -145,6 +148,14 @@ class RowKernel:
         self.vectors.evaluate([node for _, node, _ in written] + [r.args[0] for r in step.reductions], values)
         for stream, node, count in written:
             stream.store_all(at.indices, values[node], count)
+
+    def _prefetch(self, streams: Sequence[Stream], at: Place) -> None:
+        """The second pass has the arithmetic, so it fetches the outputs, and the next block's inputs."""
+        leaves = len(self.signature.leaves)
+        upcoming = [s.moved(self.block * d) for s, d in zip(streams[:leaves], self.row_strides, strict=False)]
+        upcoming += [s for s, one in zip(streams[leaves:], self.signature.reduced, strict=True) if not one]
+        for stream in upcoming:
+            stream.prefetch(at.indices[0], len(at.indices) * self.vectors.lanes)
 
     def reduced_outputs(self, step: Pass, block: list[Stream]) -> list[tuple[Stream, Node, Value]]:
         """The outputs with one value for each row that this pass writes, and their row strides."""
@@ -179,20 +190,8 @@ class AlongRows(RowKernel):
             for accumulator in running.values():
                 accumulator.clear()
 
-            # The passes beside the second do little arithmetic, so it fetches their memory for them.
-            leaves = len(self.signature.leaves)
-            upcoming = [
-                s.moved(self.block * d) for s, d in zip(streams[:leaves], self.row_strides, strict=False)
-            ]
-            upcoming += [
-                s for s, one in zip(streams[leaves:], self.signature.reduced, strict=True) if not one
-            ]
-
             def body(at: Place) -> None:
                 values = dict(known)
-                if step in self.passes[1:2] and at.present is None:
-                    for stream in upcoming:
-                        stream.prefetch(at.indices[0], len(at.indices) * vectors.lanes)
                 self.compute(step, streams, scratch, at, values)
                 for node, accumulator in running.items():
                     terms = (values[node.args[0]] * len(at.indices))[: len(at.indices)]

@@ -23,7 +23,7 @@ class Target:
     features: tuple[str, ...]
     vector_bits: int
     dialect: Dialect
-    masked_bytes: int  # Elements of at least this size have masked loads and stores.
+    masked_bytes: int  # Elements of at least this size have masked loads. At 1, stores are masked too.
     tuning: str = "generic"
 
 
