@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import importlib.util
 import mmap
 import multiprocessing
 import platform
@@ -107,3 +108,19 @@ def test_more_than_two_to_the_31_elements():
     x[-1] = 20
     nonlin.sigmoid(x, out=x)
     assert (x[0], x[2**31], x[-2], x[-1]) == (0.5, 0.5, 0.5, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("position", range(5))
+def test_sharing_a_process_with_other_compilers(position):
+    uses = {
+        "numba": "numba.njit(lambda a: a.sum())(x)",
+        "torch": "torch.from_numpy(x).tanh()",
+        "jax": "jax.jit(jax.nn.mish)(x)",
+        "tensorflow": "tensorflow.nn.silu(x)",
+    }
+    steps = [f"import {name}; {use}" for name, use in uses.items() if importlib.util.find_spec(name)]
+    steps = steps[::-1] if position % 2 else steps
+    steps.insert(position, "import nonlin; nonlin.mish(x)")
+    script = ["import numpy as np; x = np.ones(10**6, 'f4')", *steps, "print(f'{nonlin.gelu(x)[-1]:.5f}')"]
+    assert run_python("\n".join(script)) == "0.84134"
