@@ -163,3 +163,9 @@ def test_a_users_formula_trains_its_parameter():
         with_gradients(lambda x, s: function(x, scale=s), *inputs),
         with_gradients(lambda x, s: x * (s * x).exp().tanh(), *inputs),
     )
+
+
+def test_a_gates_gradient_overflows_only_if_the_whole_product_does():
+    gate, up = torch.tensor([88.0], requires_grad=True), torch.tensor([32.0])
+    nonlin.exponential.gated(gate, up).backward(torch.tensor([1 / 64]))
+    torch.testing.assert_close(gate.grad, gate.detach().exp() / 2)

@@ -173,6 +173,9 @@ def _chained(grad: Node, slope: Node) -> Node:
     """grad * slope, except that a flat branch passes nothing, even of an infinite or NaN gradient."""
     if slope.is_const(0):
         return ZERO
+    if slope.op == "times" and slope.args[1] is apply("input", value="up"):
+        # In gated_backward's order: the slope times `up` may overflow where the whole product does not.
+        return p.times(slope.args[0], grad * slope.args[1])
     if slope.op == "where" and any(branch.op == "const" for branch in slope.args[1:]):
         condition, chosen, otherwise = slope.args
         return p.where(condition, _chained(grad, chosen), _chained(grad, otherwise))
