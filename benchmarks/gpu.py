@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 
 import nonlin
+from benchmarks.speed.cases import PARAMETERS
 from benchmarks.speed.contest import TOLERANCE
 from nonlin.torch import cuda, devices
 
 WIDTH = 4096
 ROW_LENGTHS = (128, 1024, 4096, 32768)
-NEEDED = {"prelu": {"weight": 0.25}, "threshold": {"threshold": 0.5, "value": 2.0}}
 
 
 class Contest(NamedTuple):
@@ -65,7 +65,7 @@ def liger(name):
 
 def contests(grad, x, up):
     for name in nonlin.names():
-        function, options = nonlin.get(name), NEEDED.get(name, {})
+        function, options = nonlin.get(name), PARAMETERS.get(name, {})
         if function.kind == "elementwise":
             yield Contest(name, "forward", functools.partial(function, **options), (x,), copying(x, 2))
             backward = functools.partial(function.backward, **options)

@@ -137,6 +137,17 @@ def test_rows_too_long_for_one_tile(shape, axis):
     assert all(plan.signature.rows.looped for plan in plans)
 
 
+@pytest.mark.parametrize("name", ["softmax", "logsumexp", "mish"])
+@on_device
+def test_gradients_of_gradients(name):
+    def gradient_of(function):
+        return lambda x: torch.autograd.grad(function(x).sin().sum(), x, create_graph=True)[0]
+
+    theirs = F.mish if name == "mish" else lambda x: getattr(x, name)(-1)
+    with device_tiles():
+        agree(gradient_of(nonlin.get(name)), gradient_of(theirs), normal(3, 5))
+
+
 @on_device
 def test_offsets_past_32_bits():
     stride = 2**30 + 8  # Only the pages that are touched take up the host's memory.
