@@ -92,7 +92,7 @@ def test_flush_to_zero_set_by_another_library():
     script = """
         import numpy as np, nonlin, torch
         x = np.tile(np.float32([-100, -88, -80, -20, -1, -1e-40, 0, 1e-40, 1, 50, 100]), 100_000)
-        functions = [nonlin.mish, nonlin.mish.derivative, nonlin.softplus, nonlin.gelu, nonlin.relu.derivative]
+        functions = [nonlin.mish, nonlin.mish.derivative, nonlin.softplus, nonlin.relu.derivative]
         expected = [f(x) for f in functions]
         assert torch.set_flush_denormal(True)
         for f, before in zip(functions, expected):

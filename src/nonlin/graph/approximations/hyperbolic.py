@@ -13,7 +13,7 @@ from nonlin.graph.precision import Precision
 
 @approximation
 def tanh(precision: Precision, x: Node) -> Node:
-    """The addition formula for x = k * ln(2) / 2 + r, in which tanh(k * ln(2) / 2) = (2^k - 1) / (2^k + 1)."""
+    """The addition formula for x = a + r, with a = k * ln(2) / 2 and so tanh(a) = (2^k - 1) / (2^k + 1)."""
     shifted, _, r = reduce(precision, p.clip(x, -20, 20), precision.shifter + precision.bias, rate=2.0)
     scale = bits.shift_left(shifted, precision.fraction_bits)
     t = r * p.polynomial(r * r, (1.0, *TANH[precision.bits]))
