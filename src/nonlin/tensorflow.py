@@ -126,8 +126,8 @@ def _pull_back(computation: Computation, operands: Sequence[Any], grads: Sequenc
             part = tf.math.multiply_no_nan(values[slope], grad)
             if computation.axis is not None:  # An entry that takes no part must not spoil its row's sum.
                 part = tf.where(values[slope] == 0, tf.zeros_like(part), part)
-            if source in arrays:
-                part = _TENSORFLOW.sum_to(part, arrays[source])
+            if source in arrays or computation.axis is None:
+                part = _TENSORFLOW.sum_to(part, arrays.get(source, arrays[computation.subject]))
             else:
                 part = _row_sum(part, computation.axis)
             totals[source] = totals[source] + part if source in totals else part

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import derived_as, log1p_exp, logistic, ordered, primitive, times, usually_below
+from nonlin.catalogue.pieces import (
+    derived_as,
+    log1p_exp,
+    logistic,
+    ordered,
+    primitive,
+    times,
+    usually_below,
+    with_slope,
+)
 from nonlin.catalogue.registry import elementwise
 
 _normal_cdf = primitive("rough_normal_cdf")
@@ -27,11 +36,13 @@ def swish(x: Any, *, beta: Any = 1.0) -> Any:
     Ramachandran, Zoph and Le, 2017. It is x / 2 at beta = 0, and tends to ReLU as beta grows.
     """
     scaled = usually_below(times(beta, x), 80)
-    value = times(x, logistic(scaled))
     # With a small beta, x can be so large that the product outlasts the gate, so apply that in halves.
-    far = (scaled < -80) & (abs(x) > 1000)
-    root = primitive("flushed_exp")(scaled / 2)
-    return derived_as(np.where(far, times(x, root) * root, value), value)
+    far, root = (scaled < -80) & (abs(x) > 1000), primitive("flushed_exp")(scaled / 2)
+    value = np.where(far, times(x, root) * root, times(x, logistic(scaled)))
+    # Likewise the chain rule's beta * sigmoid' would underflow before it met x.
+    bump = primitive("sigmoid_slope")(scaled)
+    by_x, by_beta = logistic(scaled) + times(scaled, bump), times(x, times(x, bump))
+    return derived_as(value, with_slope(0, x, by_x) + with_slope(0, beta, by_beta))
 
 
 @elementwise()

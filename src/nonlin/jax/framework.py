@@ -106,7 +106,10 @@ def _push_forward(computation: Computation, operands: Any, tangents: Any) -> tup
 
     x = operands[computation.leaves.index(computation.subject)]
     for reduction, terms in linear.summands.items():
-        changes[reduction] = total(terms, x).sum(computation.axis, keepdims=True)
+        change = total(terms, x)
+        changes[reduction] = (
+            change if computation.axis is None else change.sum(computation.axis, keepdims=True)
+        )
     results = [values[root] for root in computation.roots]
     return results, list(map(total, linear.roots, results))
 

@@ -44,7 +44,7 @@ class Computation(NamedTuple):
 class Linearisation(NamedTuple):
     """A linear map in sparse form. Each chain between two reductions is folded into one slope."""
 
-    summands: dict[Node, Terms]  # What each reduction sums along the row, innermost first.
+    summands: dict[Node, Terms]  # What each reduction sums, innermost first; or a gate, which sums nothing.
     roots: list[Terms]
 
     @property
@@ -61,6 +61,13 @@ def _summand(reduction: Node) -> Node:
     return p.times(p.held(top / p.row_sum(top)), entry)
 
 
+def _is_gated(node: Node, x: Node) -> bool:
+    """Whether the node is a function of x and parameters, times another input."""
+    if node.op != "mul" or node.args[1].op != "input" or node.args[1] is x or not node.args[0].args:
+        return False
+    return all(leaf is x for leaf in walk(node.args[:1]) if leaf.op == "input")
+
+
 @functools.lru_cache(maxsize=1024)
 def linearise(computation: Computation) -> Linearisation:
     """How the roots change with the leaves."""
@@ -70,6 +77,10 @@ def linearise(computation: Computation) -> Linearisation:
 
     def terms(node: Node) -> Terms:
         reductions = [inner for inner in walk([node]) if inner.op in REDUCTIONS]
+        if computation.axis is None and _is_gated(node, x):
+            gate, up = node.args  # Two steps, since the gate's slope times up may overflow.
+            summands[gate] = terms(gate)
+            return {source: slope for source, slope in ((gate, up), (up, gate)) if moves(source)}
         still = dict.fromkeys(reductions, ZERO)
         slopes = {source: tangent(node, still | {source: const(1.0)}) for source in (*moving, *reductions)}
         return {source: slope for source, slope in slopes.items() if not slope.is_const(0) and moves(source)}
@@ -77,7 +88,7 @@ def linearise(computation: Computation) -> Linearisation:
     def moves(source: Node) -> bool:
         if source.op in REDUCTIONS and source not in summands:
             summands[source] = terms(_summand(source))
-        return source in moving or bool(summands[source])
+        return source in moving or bool(summands.get(source))
 
     outer = [terms(root) for root in computation.roots]
     for root, found in zip(computation.roots, outer, strict=True):

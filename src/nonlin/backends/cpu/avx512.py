@@ -49,11 +49,13 @@ def _flushed(precision: Precision, x: Node, rate: float | None, boost: int) -> N
     return p.where(x < edge if edge < 0 else x > edge, 0, _exp(precision, x, rate, boost))
 
 
+def flushed_exp(precision: Precision, x: Node, boost: int = 0) -> Node:
+    return _flushed(precision, short_of_overflow(precision, x), None, boost)
+
+
 APPROXIMATIONS: dict[str, Approximation] = {
     "exp": exp,
-    "flushed_exp": lambda precision, x, boost=0: _flushed(
-        precision, short_of_overflow(precision, x), None, boost
-    ),
+    "flushed_exp": flushed_exp,
     "decay": lambda precision, x, rate: _flushed(precision, x, rate, 0),
     "exp_nonpositive": lambda precision, x, boost: _flushed(precision, x, softmax_rate(precision), boost),
 }

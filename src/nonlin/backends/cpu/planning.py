@@ -58,17 +58,17 @@ def plan(work: Work, target: Target) -> Plan:
         raise ValueError(f"a kernel takes at most {MOST_OPERANDS} inputs, parameters and results together")
     axes = [Axis(size, tuple(strides[i] for strides in work.strides)) for i, size in enumerate(work.shape)]
     if work.row_axis is None:
-        kernel, axes = _elementwise(work, _merged(axes, work), target)
+        kernel, axes = _elementwise(work, merged_axes(axes, work), target)
     else:
         row = axes.pop(work.row_axis)
-        kernel, axes = _rowwise(work, _merged(axes, work), row, target)
+        kernel, axes = _rowwise(work, merged_axes(axes, work), row, target)
     count = len(work.dtypes)
     job = array.array("q", job_words(kernel, [0] * count, axes))
     blank = job[:HEADER].tobytes(), struct.Struct(f"{count}q"), job[HEADER + count :].tobytes()
     return Plan(kernel, tuple(axes), math.prod(-(-axis.size // axis.tile) for axis in axes), blank)
 
 
-def _merged(axes: list[Axis], work: Work) -> list[Axis]:
+def merged_axes(axes: list[Axis], work: Work) -> list[Axis]:
     """At least two axes, in the first output's memory order, with neighbours joined where they can be."""
     lead = len(work.leaves)
     merged: list[Axis] = []

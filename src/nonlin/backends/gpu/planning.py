@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu.driver import Axis
-from nonlin.backends.cpu.planning import Work, _merged
+from nonlin.backends.cpu.planning import Work, merged_axes
 from nonlin.backends.cpu.signature import ITEM_BYTES, Layout
 from nonlin.backends.gpu.signature import GROUP, NUMBER, Integer, Operand, Rows, Signature, integers
 
@@ -45,7 +45,7 @@ def plan(
         for axis, size in enumerate(work.shape)
     ]
     row = None if work.row_axis is None else axes.pop(work.row_axis)
-    merged = _merged(axes, work)
+    merged = merged_axes(axes, work)
     axes = [axis for axis in merged if axis.size > 1] or merged[:1]
     count = math.prod(axis.size for axis in axes)
 
