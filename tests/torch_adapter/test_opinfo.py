@@ -70,10 +70,6 @@ def test_values_and_gradients(database, operator, dtype):
     for sample in samples:
         args, kwargs = sample.args, sample.kwargs
         ours = partial(through_module, operator.rpartition(".")[2])
-        if kwargs.get("lambd", 0) < 0:  # PyTorch's hardshrink takes one, and shrinks nothing.
-            with pytest.raises(ValueError, match="must not be negative"):
-                ours(sample.input, **kwargs)
-            continue
         tensors = [a.requires_grad_() for a in (sample.input, *args, *kwargs.values()) if torch.is_tensor(a)]
         results = [
             with_gradients(lambda x, *_, f=f, a=args, k=kwargs: f(x, *a, **k), *tensors) for f in (ours, op)
