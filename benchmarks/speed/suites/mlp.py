@@ -57,7 +57,8 @@ def train_in_torch(X, y, hidden, activation, epochs):
     for _ in range(epochs):
         for rows in torch.randperm(len(X)).split(BATCH):
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()
+            with torch.enable_grad():
+                torch.nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()
             optimiser.step()
 
 

@@ -109,6 +109,7 @@ def whole_models(torch, options):
         with torch.inference_mode():
             return model.eval()(x)
 
+    @torch.enable_grad()
     def train(model, x, optimiser):
         optimiser.zero_grad()
         y = model.train()(x)

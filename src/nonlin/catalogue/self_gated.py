@@ -100,7 +100,8 @@ def hard_swish(x: Any) -> Any:
 
     Howard and others, 2019 (MobileNetV3). The slope is 0 at -3, and 1 at 3.
     """
-    return times(x, (np.clip(x, -3, 3) + 3) * (1 / 6))
+    x = np.maximum(x, -3)
+    return x * ((np.minimum(x, 3) + 3) * (1 / 6))
 
 
 @elementwise()
@@ -109,4 +110,5 @@ def hard_mish(x: Any) -> Any:
 
     As in timm, after Misra. The slope at -2 is 0.
     """
-    return times(x, np.clip(x, -2, 0) / 2 + 1)
+    x = np.maximum(x, -2)
+    return x * (np.minimum(x, 0) / 2 + 1)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.catalogue.pieces import (
+    derived_as,
     held,
     largest_float,
     logistic,
@@ -35,10 +36,14 @@ def hard_sigmoid(x: Any, *, slope: Any = 1 / 6, offset: Any = 0.5) -> Any:
     Courbariaux, Bengio and David, 2015, with PyTorch's slope; ONNX's is 0.2. The slope at both
     kinks, by default -3 and 3, is 0.
     """
-    # Testing x, and not the rounded line, puts the kinks at exactly -3 and 3.
+    # Measuring from the line's zero makes it exactly 0 and 1 at -3 and 3. A flat line has no zero.
+    flat = ~np.isfinite(offset / slope)
+    distance = np.clip(x + np.where(flat, 0, offset / slope), -largest_float(), largest_float())
+    value = np.clip(slope * distance + np.where(flat, offset, 0), 0, 1)
+    # The slope goes by x itself, since next to a kink the line may round to its bound.
     rising, steepness = times(x, np.sign(slope)), abs(slope)
-    line = times(slope, x) + offset
-    return np.where(rising <= -offset / steepness, 0, np.where(rising >= (1 - offset) / steepness, 1, line))
+    upper = np.where(rising >= (1 - offset) / steepness, 1, times(slope, x) + offset)
+    return derived_as(value, np.where(rising <= -offset / steepness, 0, upper))
 
 
 @elementwise()
