@@ -10,24 +10,12 @@ from nonlin.graph.approximations.exponential import LN2
 from nonlin.graph.expansion import Dialect, expand
 from nonlin.graph.nodes import Node, walk
 from nonlin.graph.precision import Precision
+from nonlin.graph.simplification import ARITHMETIC
 
 # What an array library must supply beyond Python's operators. "const" makes a scalar of the compute type.
 Library = Mapping[str, Callable[..., Any]]
 
-_OPERATORS: Library = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "abs": abs,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.invert,
-}
+_OPERATORS: Library = {**ARITHMETIC, "and": operator.and_, "or": operator.or_, "not": operator.invert}
 
 
 def _exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:

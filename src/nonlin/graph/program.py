@@ -39,6 +39,11 @@ class Program:
         return frozenset(node.op for node in walk(self.outputs))
 
     @functools.cached_property
+    def parameter_gradients(self) -> tuple[bool, ...]:
+        """For each output, whether it is one. It keeps the compute type: a sum soon outgrows float16."""
+        return tuple(self.summed_to.get(i) in self.params for i in range(len(self.outputs)))
+
+    @functools.cached_property
     def reduced(self) -> tuple[bool, ...]:
         """For each output, whether it has one value for each row."""
         along_row = varying_along_row(walk(self.outputs), set(self.operands))

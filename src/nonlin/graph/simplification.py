@@ -7,18 +7,23 @@ from typing import Any
 
 from nonlin.graph.nodes import Node, const, rewrite
 
-# fma is left out on purpose: approximations rely on its rounding.
-_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+# The operations that are Python operators, on numbers and on arrays alike.
+ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
     "neg": operator.neg,
     "abs": abs,
-    "sqrt": math.sqrt,
     "lt": operator.lt,
     "le": operator.le,
     "eq": operator.eq,
+}
+
+# fma is left out on purpose: approximations rely on its rounding.
+_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+    **ARITHMETIC,
+    "sqrt": math.sqrt,
     "not": operator.not_,
     "isnan": math.isnan,
     "copysign": math.copysign,

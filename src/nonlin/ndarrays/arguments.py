@@ -28,9 +28,7 @@ class Call(NamedTuple):
 
     @property
     def result_types(self) -> list[DType]:
-        """A parameter's gradient keeps the compute type, since a sum soon outgrows float16."""
-        sums = (self.program.summed_to.get(i) in self.program.params for i in range(len(self.result_shapes)))
-        return [compute_type(self.dtype) if summed else self.dtype for summed in sums]
+        return [compute_type(self.dtype) if wide else self.dtype for wide in self.program.parameter_gradients]
 
 
 def name_of(dtype: DType) -> str:

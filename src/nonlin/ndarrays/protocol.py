@@ -126,7 +126,7 @@ def _is_masked(value: Any) -> bool:
 
 
 def check_masks(program: Program, inputs: Sequence[Any]) -> None:
-    sums = program.rowwise or not set(program.summed_to.values()) <= set(program.inputs)
+    sums = program.rowwise or any(program.parameter_gradients)
     if sums and any(map(_is_masked, inputs)):
         raise TypeError("a masked array's hidden values would be summed: pass x.data, with where=~x.mask")
 

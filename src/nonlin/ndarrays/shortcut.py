@@ -263,9 +263,7 @@ def _decline(inputs: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> None
 
 def _build(program: Program, dtype: DType) -> Shortcut:
     target, name = selection.cpu_target(), name_of(dtype)
-    shapes_differ = (
-        any(program.reduced) or program.row_inputs or set(program.summed_to.values()) & set(program.params)
-    )
+    shapes_differ = any(program.reduced) or program.row_inputs or any(program.parameter_gradients)
     if target is None or name not in FLOATS or not dtype.isnative or shapes_differ:
         return _decline
     if program.ops & ROW_SCANS or any(leaf.op != "param" for leaf in program.params):

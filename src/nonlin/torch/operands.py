@@ -43,11 +43,7 @@ def common_type(program: Program, operands: Sequence[Operand]) -> torch.dtype:
 
 
 def result_types(program: Program, dtype: torch.dtype) -> list[torch.dtype]:
-    """A parameter's gradient keeps the compute type, since a sum soon outgrows float16."""
-    return [
-        compute_type(dtype) if program.summed_to.get(i) in program.params else dtype
-        for i in range(len(program.outputs))
-    ]
+    return [compute_type(dtype) if wide else dtype for wide in program.parameter_gradients]
 
 
 def shapes_of(program: Program, operands: Sequence[Operand], axis: int | None) -> Shapes:

@@ -33,15 +33,11 @@ def plan_passes(signature: Signature, outputs: list[Node]) -> tuple[list[Pass], 
 
     last = max(depth.values())
     passes = [Pass([n for n in nodes if n.op in REDUCTIONS and depth[n] == i + 1]) for i in range(last + 1)]
+    # An output may be an input's memory, so it waits for the last pass that reads a row.
+    reads_last = any(depth[o] == last and not r for o, r in zip(outputs, signature.reduced, strict=True))
+    writing = passes[last if reads_last or not last else last - 1]
     for index, reduced in enumerate(signature.reduced):
-        if reduced:
-            passes[last].reduced_outputs.append(index)
-        else:
-            # An output may be an input's memory, so it waits for the last pass that reads a row.
-            reads_last = any(
-                depth[o] == last and not r for o, r in zip(outputs, signature.reduced, strict=True)
-            )
-            passes[last if reads_last or not last else last - 1].outputs.append(index)
+        (passes[last].reduced_outputs if reduced else writing.outputs).append(index)
     roots = [
         [r.args[0] for r in step.reductions] + [outputs[i] for i in step.outputs + step.reduced_outputs]
         for step in passes

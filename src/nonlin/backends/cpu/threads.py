@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 
-from nonlin.backends.cpu import jit, pool
+from nonlin.backends.cpu import builtin, jit, pool
 from nonlin.backends.cpu.pool import MOST_THREADS, Word
 from nonlin.backends.cpu.targets import Target
 
@@ -16,10 +16,8 @@ ready_caller = ctypes.c_int64()
 for _shared in (state, ready_caller):
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))  # Helpers outlive this module at exit.
 
-_allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
+_allocate_lock = builtin.c_function("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire_lock = builtin.c_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
 
 _changing = threading.Lock()
 _requested: int | None = None
