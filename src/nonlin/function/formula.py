@@ -98,7 +98,8 @@ class Formula:
             masked = "where" in self.supplied and "where" not in chosen
             graph = _with_verbatim(False, self.trace, chosen)
             pullback = self.pullback and self._call(self.pullback, chosen, Traced(GRAD))
-            self._variants.setdefault(choices, Variant(graph, numeric, masked, pullback))
+            name = self.name if self.built_in and type(self) is Formula else None
+            self._variants.setdefault(choices, Variant(graph, numeric, masked, pullback, name))
         return self._variants[choices]
 
     @property

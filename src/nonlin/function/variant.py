@@ -24,7 +24,10 @@ SUBGRADIENT = parameter("subgradient")
 class Variant(dict[tuple[Any, ...], Program]):
     """Programs by method and its arguments, such as ("derivative", 2), each built on first use."""
 
-    def __init__(self, graph: Node, numeric: Sequence[str], masked: bool, pullback: Node | None) -> None:
+    def __init__(
+        self, graph: Node, numeric: Sequence[str], masked: bool, pullback: Node | None, name: str | None
+    ) -> None:
+        self.name = None if "subgradient" in numeric else name
         self.graph, self.pullback, self.numeric = graph, pullback, tuple(numeric)
         self.random = NOISE in walk([graph])
         self.params = (*map(parameter, numeric), *[WHERE] * masked, *[NOISE] * self.random)
@@ -81,7 +84,7 @@ class Variant(dict[tuple[Any, ...], Program]):
         return p.times(grad, change) if self.rowwise else grad * change
 
     def value(self) -> Program:
-        return replace(self._program((X,), [self._differentiable()]), pullback=self.pullback)
+        return replace(self._program((X,), [self._differentiable()]), pullback=self.pullback, name=self.name)
 
     def derivative(self, order: int) -> Program:
         return self._program((X,), [self.slope(order)])
