@@ -79,8 +79,8 @@ def install(avx2):
             used = [source for name, source in _STAND_INS.items() if name in text]
             return "\n".join([text.replace("@llvm.x86.avx512.", "@"), *used])
 
-    def patched(code, target, machine):
-        return to_module(WithStandIns(code) if target is emulated else code, target, machine)
+    def patched(code, target, *rest):
+        return to_module(WithStandIns(code) if target is emulated else code, target, *rest)
 
     jit.to_module = patched
     return emulated

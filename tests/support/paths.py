@@ -6,7 +6,7 @@ import sys
 from unittest import mock
 
 from nonlin.backends import selection
-from nonlin.backends.cpu import targets
+from nonlin.backends.cpu import kernels, planning, targets
 from nonlin.ndarrays.recipes import RECIPES
 from nonlin.ndarrays.shortcut import SHORTCUTS
 from tests.support import avx512_emulation
@@ -23,6 +23,13 @@ def _forget_path():
     RECIPES.clear()
     if devices := sys.modules.get("nonlin.torch.devices"):
         devices.LAUNCHES.clear()
+
+
+def forget_kernels():
+    """Empty every cache that owns a kernel, as enough new formulas would."""
+    _forget_path()
+    planning.plan.cache_clear()
+    kernels.compiled.cache_clear()
 
 
 @contextlib.contextmanager

@@ -71,10 +71,11 @@ def _call_xla(frame: Value, function: int, *fields: Value) -> None:
 def _share(frame: Value, job: Value, length: int, target: Target) -> None:
     """Run the job with helpers and return, if it is large and there are any."""
     code, tiles = frame.code, Job(job).tiles()
-    threads = code.variable(1)
+    threads = code.allocate("i64")
+    threads.store(1)
     with code.when(tiles >= 2 * TILES_PER_THREAD):
-        _call_xla(frame, _API_THREAD_COUNT, threads.slot)
-    team, alone = code.smaller(threads.get(), tiles // TILES_PER_THREAD), code.label()
+        _call_xla(frame, _API_THREAD_COUNT, threads)
+    team, alone = code.smaller(threads.load(), tiles // TILES_PER_THREAD), code.label()
     code.jump_if(team < 2, alone)
     shared = code.call("ptr", python_function(code, "PyMem_RawCalloc"), _JOB + length, WORD)
     code.jump_if(shared.equals(code.address(0)), alone)

@@ -22,6 +22,8 @@ from nonlin.staging.step import Step, costly_nodes
 # With fewer elements, a kernel saves less than it takes to call. XLA takes several loops over rows.
 _FEWEST, _FEWEST_IN_ROWS = 2048, 128
 
+_JOBS: list[bytes] = []  # They keep their kernels for good, since XLA cannot unregister a custom call.
+
 
 def lower(context: Any, operands: Sequence[Any], step: Step) -> Any:
     """The results of a custom call, or None if XLA's own operations should run the step."""
@@ -64,6 +66,7 @@ def _registered(work: planning.Work, offsets: tuple[int, ...], target: Target) -
     content = repr((graphs, work._replace(leaves=(), outputs=()), offsets))
     name = f"nonlin_{hashlib.sha256(content.encode()).hexdigest()[:32]}"
     job = planning.plan(work, target).job([*offsets, *[0] * len(work.outputs)])
+    _JOBS.append(job)
     address = handler(job, len(work.leaves), len(work.outputs), target)
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(address)))  # type: ignore[no-untyped-call]
     return name

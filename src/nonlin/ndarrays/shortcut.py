@@ -73,7 +73,7 @@ class _Array:
 
 
 class _Builder(BuiltinBuilder):
-    """Generates the built-in function. Its `self` is a tuple of the kernel's address and grain."""
+    """Generates the built-in function. It is bound to (kernel address, elements in a task, kernel)."""
 
     def __init__(self, kind: _Kind) -> None:
         super().__init__("shortcut")
@@ -259,13 +259,16 @@ def _build(program: Program, dtype: DType) -> Shortcut:
     signature = Signature(program.operands, program.results, operands + (array,) * kind.outputs, precision)
     if program.rowwise:
         signature = signature._replace(sweep=Sweep.ALONG_ROWS, stash=Stash.STACK, reduced=program.reduced)
-    return builtin.bound(_definition(kind, target), kernels.compiled(signature, target))
+    kernel = kernels.compiled(signature, target)
+    return builtin.bound(_definition(kind, target), (kernel.code.address, kernel.grain, kernel))
 
 
 class _Shortcuts(dict[tuple[Program, DType], Shortcut]):
     """By program, and the dtype of its last input, which the shortcut takes on trust."""
 
     def __missing__(self, key: tuple[Program, DType]) -> Shortcut:
+        if len(self) >= kernels.MOST_KEPT:
+            self.clear()
         return self.setdefault(key, _build(*key))
 
 

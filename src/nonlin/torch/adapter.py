@@ -83,7 +83,7 @@ def _by_component(program: Program, operands: Sequence[Any], axis: int | None) -
     return [torch.nested.as_nested_tensor(list(ys), layout=x.layout) for ys in zip(*pieces, strict=True)]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _with_row_axis(program: Program) -> Program:
     return replace(program, row_inputs=frozenset())
 

@@ -1,6 +1,5 @@
 """Runs the CPU kernels on tensors' own memory, and on PyTorch's threads."""
 
-import array
 import ctypes
 import functools
 import math
@@ -12,7 +11,7 @@ from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defi
 
 from nonlin.backends import selection
 from nonlin.backends.cpu import planning
-from nonlin.backends.cpu.driver import Axis, job_words
+from nonlin.backends.cpu.driver import Axis
 from nonlin.torch import jobs
 from nonlin.torch.launch import Launch, Layout, Task, arrange
 from nonlin.torch.operands import Operand
@@ -31,7 +30,7 @@ def planned(task: Task, operands: Sequence[Operand]) -> Launch:
     plan = planning.plan(work, target)
     shared = math.prod(work.shape) > _PYTORCHS_GRAIN or (task.program.rowwise and plan.tiles > 1)
     axes = [_evenly_tiled(axis) for axis in plan.axes] if shared and plan.tiles < _FEW_TILES else plan.axes
-    job = array.array("q", job_words(plan.kernel, arrangement.offsets, axes)).tobytes()
+    job = planning.Plan.of(plan.kernel, axes).job(arrangement.offsets)
     allocators = [_allocator(layout) for layout in arrangement.results]
     launch = jobs.launcher(job, operands, allocators, arrangement.sources, shared, work.precision, target)
     return arrangement.completed(launch)

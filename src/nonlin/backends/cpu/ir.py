@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from nonlin.backends.cpu import ssa
+
 Integer: TypeAlias = "Value | int"
 
 WORD = 8  # Bytes in an index or a pointer.
@@ -85,15 +87,21 @@ class Value:
 class Variable:
     """A value that changes. LLVM keeps it in a register."""
 
-    def __init__(self, code: Function, type: str) -> None:
-        self.type = type
-        self.slot = code.allocate(type)
+    def __init__(self, code: Function, slot: ssa.Slot) -> None:
+        self.code, self.slot = code, slot
 
     def get(self) -> Value:
-        return self.slot.load(self.type)
+        return Value(self.code, self.slot.type, self.code.block.read(self.slot))
 
     def set(self, value: Integer) -> None:
-        self.slot.store(value)
+        self.code.block.values[self.slot] = self.code.integer(value).name
+
+    # With these two, a variable can be used in place of an address.
+
+    def load(self, type: str) -> Value:
+        return self.get().cast("bitcast", type)
+
+    store = set
 
 
 def vector(lanes: int, element: str) -> str:
@@ -123,25 +131,29 @@ class Function:
         self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(arguments)]
         self._numbers = itertools.count()
         self._preamble: dict[str, None] = {}
-        self._allocations: list[str] = []
-        self._lines: list[str] = []
         self._tables: dict[str, str] = {}
+        self._phis: list[ssa.Phi] = []
+        self._labelled: dict[str, ssa.Block] = {}
+        self._placed: list[ssa.Block] = []
+        self._begin(self.label())
+        self._allocations = self.block.lines  # The first block has nothing else.
+        self.place(self.label())
 
     def text(self, attributes: str) -> str:
         arguments = ", ".join(map(str, self.arguments))
         head = f"define {self.returns} @{self.name}({arguments}) nounwind {attributes} {{"
         tables = [f"{name} = private constant {content}" for content, name in self._tables.items()]
         end = "ret void" if self.returns == "void" else "unreachable"
-        return "\n".join([*self._preamble, *tables, head, *self._allocations, *self._lines, end, "}"])
+        return "\n".join([*self._preamble, *tables, head, ssa.body(self._placed, self._phis), end, "}"])
 
     # Instructions
 
     def do(self, instruction: str) -> None:
-        self._lines.append(instruction)
+        self.block.lines.append(instruction)
 
     def emit(self, type: str, instruction: str) -> Value:
         name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
+        self.block.lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
     def literal(self, type: str, text: object) -> Value:
@@ -192,43 +204,64 @@ class Function:
 
     def allocate(self, type: str) -> Value:
         name = f"%v{next(self._numbers)}"
-        self._allocations.append(f"{name} = alloca {type}, align 64")
+        self._allocations.insert(-1, f"{name} = alloca {type}, align 64")
         return Value(self, "ptr", name)
 
     def variable(self, initial: Integer) -> Variable:
-        variable = Variable(self, self.integer(initial).type)
+        variable = Variable(self, ssa.Slot(next(self._numbers), self.integer(initial).type))
         variable.set(initial)
         return variable
 
     # Control flow
 
     def label(self) -> str:
-        return f"b{next(self._numbers)}"
+        label = f"b{next(self._numbers)}"
+        self._labelled[label] = ssa.Block(label, self._phis)
+        return label
+
+    def _begin(self, label: str) -> None:
+        self.block = self._labelled[label]
+        self._placed.append(self.block)
+
+    def _jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+        self._labelled[label].predecessors.append(self.block)
+
+    def _branch(self, condition: Value, then: str, otherwise: str, odds: str = "") -> None:
+        self.do(f"br {condition}, label %{then}, label %{otherwise}{odds}")
+        for label in then, otherwise:
+            self._labelled[label].predecessors.append(self.block)
 
     def place(self, label: str) -> None:
-        self.do(f"br label %{label}\n{label}:")
+        self._jump(label)
+        self._begin(label)
 
     def jump_if(self, condition: Value, label: str) -> None:
         """Jumps are taken to be rare."""
         following = self.label()
-        self.do(f"br {condition}, label %{label}, label %{following}{_odds(1, 1000)}\n{following}:")
+        self._branch(condition, label, following, _odds(1, 1000))
+        self._begin(following)
 
     def give(self, value: Value) -> None:
-        self.do(f"ret {value}\n{self.label()}:")
+        self.do(f"ret {value}")
+        self._begin(self.label())
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         body, after = self.label(), self.label()
-        self.do(f"br {condition}, label %{body}, label %{after}\n{body}:")
+        self._branch(condition, body, after)
+        self._begin(body)
         yield
         self.place(after)
 
     def either(self, condition: Value) -> Iterator[bool]:
         """An if and an else: the body of a for loop over this is written once for each outcome."""
         then, otherwise, after = self.label(), self.label(), self.label()
-        self.do(f"br {condition}, label %{then}, label %{otherwise}{_odds(8, 1)}\n{then}:")
+        self._branch(condition, then, otherwise, _odds(8, 1))
+        self._begin(then)
         yield True
-        self.do(f"br label %{after}\n{otherwise}:")
+        self._jump(after)
+        self._begin(otherwise)
         yield False
         self.place(after)
 
@@ -239,7 +272,8 @@ class Function:
 
         def go_on(following: str) -> None:
             test = condition() if condition else self.literal("i1", "true")
-            self.do(f"br {test}, label %{body}, label %{after}{_odds(turns, 1)}\n{following}:")
+            self._branch(test, body, after, _odds(turns, 1))
+            self._begin(following)
 
         go_on(body)  # Testing before the loop and at its end saves a jump in each turn.
         yield after

@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -17,25 +18,42 @@ from nonlin.backends.cpu.targets import Target
 _Arguments = TypeVarTuple("_Arguments")
 _T = TypeVar("_T")
 
-_compiling = threading.RLock()
+compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
     )
 _serial_numbers = itertools.count()
 _compiled = 0
-# llvmlite gives the engine a module before it notes that. After Ctrl-C in between, Python would free it.
-_with_engine: list[Any] = []
+
+
+class Code:
+    """A compiled function. Its address is valid for as long as this object lives."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+
+# Each function has an engine of its own, since an engine frees all of its code or none.
+_engines: dict["weakref.ref[Code]", Any] = {}
+# The next compilation frees these. A finaliser could not wait for the lock, as it may run inside any other.
+_unowned: list["weakref.ref[Code]"] = []
+_permanent: list[Code] = []
+# Ctrl-C leaves LLVM's objects here for good, because Python would free them in the wrong order, or twice.
+_in_hand: list[Any] = []
 
 
 def once(function: Callable[[*_Arguments], _T]) -> Callable[[*_Arguments], _T]:
-    """Like `functools.cache`, but threads that race for a result share one computation."""
+    """Like `functools.cache`, but threads that race for a result share one computation.
+
+    Results are kept for good, so the arguments must not depend on a formula.
+    """
     results: dict[Hashable, _T] = {}
 
     @functools.wraps(function)
     def wrapper(*args: *_Arguments) -> _T:
         if args not in results:
-            with _compiling:
+            with compiling:
                 if args not in results:
                     results[args] = function(*args)
         return results[args]
@@ -55,26 +73,19 @@ def target_machine(target: Target) -> Any:
     )
 
 
-def to_module(code: Function, target: Target, machine: Any) -> Any:
+def to_module(code: Function, target: Target, machine: Any, context: Any = None) -> Any:
+    """The code is written as it should run, so it goes through no optimiser."""
     width = target.vector_bits
     text = code.text(f'"tune-cpu"="{target.tuning}" "min-legal-vector-width"="{width}"')
-    module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}')
-    # The code is written as it should run, so it needs only its variables put in registers.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+    return llvm.parse_assembly(f'target triple = "{machine.triple}"\n{text}', context)
 
 
 @once
-def _engine(target: Target) -> tuple[Any, Any]:
+def _code_generator(target: Target) -> Any:
+    """One machine generates all code, because it takes a while to set itself up the first time."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    machine = target_machine(target)
-    # llvmlite's memory manager keeps a module's code and constants together, as that model needs.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
-    engine.detach = engine.close = lambda: None  # Threads may still be in its code as Python exits.
-    return engine, machine
+    return target_machine(target)
 
 
 @contextlib.contextmanager
@@ -91,20 +102,46 @@ def _in_written_order() -> Iterator[None]:
         llvm.set_option("nonlin", "-enable-misched=true")
 
 
-def compile_function(code: Function, target: Target) -> int:
-    """The address of the compiled function, which stays valid for the life of the process."""
+def _load(code: Function, target: Target) -> Any:
+    """An engine that holds the function's machine code, and nothing else."""
+    machine = _code_generator(target)
+    _in_hand.append(context := llvm.create_context())  # A shared one would keep every constant.
+    _in_hand.append(module := to_module(code, target, machine, context))
+    with _in_written_order():
+        _in_hand.append(compiled := llvm.ObjectFileRef.from_data(machine.emit_object(module)))
+    # llvmlite's memory manager keeps code and constants together, as the small code model needs.
+    _in_hand.append(engine := llvm.create_mcjit_compiler(module, target_machine(target), use_lmm=True))
+    engine.remove_module(module)
+    engine.add_object_file(compiled)
+    engine.finalize_object()
+    for used in compiled, module, context:
+        used.close()
+    del _in_hand[-4:]
+    return engine
+
+
+def _free_unowned() -> None:
+    while _unowned:
+        reference = _unowned.pop()
+        _engines[reference].close()
+        del _engines[reference]
+
+
+def compile_owned(code: Function, target: Target) -> Code:
+    """Whoever hands the address to a job or to other code must keep the result until that has run."""
     global _compiled
-    with _compiling:
+    with compiling:
+        _free_unowned()
         if (_compiled + 1) % mappings.CHECK_EVERY == 0:
             mappings.check_room()
         _compiled += 1
-        engine, machine = _engine(target)
-        module = to_module(code, target, machine)
-        _with_engine.append(module)
-        engine.add_module(module)
-        with _in_written_order():
-            engine.finalize_object()
-        address: int = engine.get_function_address(code.name)
-        engine.remove_module(module)  # Frees the IR, and keeps the machine code.
-        _with_engine.pop()
-        return address
+        engine = _load(code, target)
+        result = Code(engine.get_function_address(code.name))
+        _engines[weakref.ref(result, _unowned.append)] = engine
+        return result
+
+
+def compile_function(code: Function, target: Target) -> int:
+    """The address of the compiled function, which stays valid for the life of the process."""
+    _permanent.append(result := compile_owned(code, target))
+    return result.address

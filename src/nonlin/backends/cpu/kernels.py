@@ -1,6 +1,8 @@
 """From a signature to a compiled kernel."""
 
-from typing import NamedTuple
+import functools
+import weakref
+from dataclasses import dataclass
 
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.driver import MOST_OPERANDS
@@ -23,9 +25,18 @@ _BUILDERS: dict[Sweep, type[LongRows | ShortRows | AlongRows | AcrossRows]] = {
 _TASK_OPERATIONS = 40_000  # Vector operations: some microseconds, beside which sharing out is cheap.
 
 
-class Kernel(NamedTuple):
-    address: int
+MOST_KEPT = 1024  # The kernels that are kept though nothing uses them. Each takes about 50 kB.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Its machine code is freed once nothing refers to it."""
+
+    code: jit.Code
     grain: int  # The elements in one task for a thread.
+
+
+_alive: weakref.WeakValueDictionary[tuple[Signature, Target], Kernel] = weakref.WeakValueDictionary()
 
 
 def generate(signature: Signature, target: Target) -> tuple[Function, int]:
@@ -40,7 +51,10 @@ def generate(signature: Signature, target: Target) -> tuple[Function, int]:
     return code, max(_TASK_OPERATIONS * builder.vectors.lanes // cost // 256, 1) * 256
 
 
-@jit.once
+@functools.lru_cache(maxsize=MOST_KEPT)
 def compiled(signature: Signature, target: Target) -> Kernel:
-    code, grain = generate(signature, target)
-    return Kernel(jit.compile_function(code, target), grain)
+    with jit.compiling:  # Threads that race for a kernel share one compilation.
+        if (kernel := _alive.get((signature, target))) is None:
+            code, grain = generate(signature, target)
+            kernel = _alive[signature, target] = Kernel(jit.compile_owned(code, target), grain)
+        return kernel

@@ -5,11 +5,12 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nonlin.backends.cpu import kernels
 from nonlin.backends.cpu.driver import HEADER, Axis, job_words
 from nonlin.backends.cpu.elementwise import short_lengths
+from nonlin.backends.cpu.kernels import Kernel
 from nonlin.backends.cpu.signature import (
     ITEM_BYTES,
     SCRATCH_BYTES,
@@ -42,15 +43,30 @@ class Work(NamedTuple):
     in_place: bool = False
 
 
+class OwningJob(bytes):
+    """A job's words, which keep the kernel that they point to alive."""
+
+    kernel: Kernel
+
+
 class Plan(NamedTuple):
-    kernel: int
+    kernel: Kernel
     axes: tuple[Axis, ...]
     tiles: int
     blank: tuple[bytes, struct.Struct, bytes]  # The job, with a gap for the pointers.
 
-    def job(self, pointers: Sequence[int]) -> bytes:
+    @classmethod
+    def of(cls, kernel: Kernel, axes: Sequence[Axis]) -> Self:
+        count = len(axes[0].strides)
+        job = array.array("q", job_words(kernel.code.address, [0] * count, axes))
+        blank = job[:HEADER].tobytes(), struct.Struct(f"{count}q"), job[HEADER + count :].tobytes()
+        return cls(kernel, tuple(axes), math.prod(-(-axis.size // axis.tile) for axis in axes), blank)
+
+    def job(self, pointers: Sequence[int]) -> OwningJob:
         before, gap, after = self.blank
-        return before + gap.pack(*pointers) + after
+        job = OwningJob(before + gap.pack(*pointers) + after)
+        job.kernel = self.kernel
+        return job
 
 
 @functools.lru_cache(maxsize=512)
@@ -61,10 +77,7 @@ def plan(work: Work, target: Target) -> Plan:
     else:
         row = axes.pop(work.row_axis)
         kernel, axes = _rowwise(work, merged_axes(axes, work), row, target)
-    count = len(work.dtypes)
-    job = array.array("q", job_words(kernel, [0] * count, axes))
-    blank = job[:HEADER].tobytes(), struct.Struct(f"{count}q"), job[HEADER + count :].tobytes()
-    return Plan(kernel, tuple(axes), math.prod(-(-axis.size // axis.tile) for axis in axes), blank)
+    return Plan.of(kernel, axes)
 
 
 def merged_axes(axes: list[Axis], work: Work) -> list[Axis]:
@@ -95,7 +108,7 @@ def _operands(work: Work, lanes: Axis) -> tuple[Operand, ...]:
     return tuple(Operand(dtype, layout(index, dtype)) for index, dtype in enumerate(work.dtypes))
 
 
-def _elementwise(work: Work, outer: list[Axis], target: Target) -> tuple[int, list[Axis]]:
+def _elementwise(work: Work, outer: list[Axis], target: Target) -> tuple[Kernel, list[Axis]]:
     columns = _take_for_lanes(outer)
     operands = _operands(work, columns)
     dense = all(operand.layout is not Layout.STRIDED for operand in operands)
@@ -111,14 +124,14 @@ def _elementwise(work: Work, outer: list[Axis], target: Target) -> tuple[int, li
             rows_at = min(closer, key=lambda i: abs(outer[i].strides[index]))
             width = min(width, max(_TRANSPOSING_TILE, 2048 // outer[rows_at].size))
     rows = outer.pop(rows_at)
-    return kernel.address, [
+    return kernel, [
         *outer,
         rows._replace(tile=kernel.grain // width or 1),
         columns._replace(tile=width),
     ]
 
 
-def _rowwise(work: Work, outer: list[Axis], row: Axis, target: Target) -> tuple[int, list[Axis]]:
+def _rowwise(work: Work, outer: list[Axis], row: Axis, target: Target) -> tuple[Kernel, list[Axis]]:
     most = work.precision.to_bits(work.precision.max)  # Each entry's rank takes one positive float.
     if row.size > most and any(node.op == "row_first" for node in walk(work.outputs)):
         raise ValueError(f"a one-hot row can have at most {most:,} entries in {work.precision.name}")
@@ -145,7 +158,7 @@ def _rowwise(work: Work, outer: list[Axis], row: Axis, target: Target) -> tuple[
     height = max(kernel.grain // row.size, 1)
     if across:
         height = -(-height // _FEWEST_ROWS_ACROSS) * _FEWEST_ROWS_ACROSS
-    return kernel.address, [*outer, rows._replace(tile=height), row._replace(tile=row.size)]
+    return kernel, [*outer, rows._replace(tile=height), row._replace(tile=row.size)]
 
 
 def broadcast_strides(shape: Sequence[int], strides: Sequence[int], rank: int) -> tuple[int, ...]:

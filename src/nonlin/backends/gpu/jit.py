@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
-import hashlib
+import itertools
 import linecache
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ VERSION: str = triton.__version__
 
 # The approximations ask for each fused multiply-add, and rely on subnormals.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+
+_serial_numbers = itertools.count()
 
 
 @functools.cache
@@ -38,13 +41,14 @@ def source_of(signature: Signature) -> Source:
     return rows.generate(signature, signature.rows) if signature.rows else elementwise.generate(signature)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _function(source: Source) -> Any:
     # Triton reads a function's source back. An entry with no date is never checked against a file.
-    name = f"<nonlin kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
+    name = f"<nonlin kernel {next(_serial_numbers)}>"
     linecache.cache[name] = (len(source.text), None, source.text.splitlines(keepends=True), name)
     namespace: dict[str, Any] = {"__name__": __name__, "tl": tl}
     exec(compile(source.text, name, "exec"), namespace)
+    weakref.finalize(namespace["nonlin"], linecache.cache.pop, name, None)
     return triton.jit(namespace["nonlin"], do_not_specialize=source.unspecialised)
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from nonlin.backends.cpu.ir import Value
+from nonlin.backends.cpu.ir import Value, Variable
 from nonlin.backends.cpu.vectors import Vectors
 from nonlin.graph.nodes import Node
 
@@ -11,14 +11,19 @@ class Accumulator:
     """A running maximum, or a running sum with Kahan's correction, whose error ignores the length."""
 
     def __init__(
-        self, vectors: Vectors, node: Node, is_result: bool, total: Value, correction: Value
+        self,
+        vectors: Vectors,
+        node: Node,
+        is_result: bool,
+        total: Value | Variable,
+        correction: Value | Variable,
     ) -> None:
         self.vectors = vectors
         self.code, self.summing = vectors.code, node.op == "row_sum"
         term = node.args[0]
         self.counting = term.op == "where" and term.args[1].is_const(1) and term.args[2].is_const(0)
         self.is_result = is_result
-        self.total, self.correction = total, correction  # Addresses.
+        self.total, self.correction = total, correction  # Addresses, or variables.
         self.neutral = vectors.constant(0.0 if self.summing else -math.inf)
 
     def combine(self, a: Value, b: Value) -> Value:

@@ -39,10 +39,8 @@ class AlongRows(RowKernel):
     def _row(self, step: Pass, streams: list[Stream], row: Value, known: Values) -> None:
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
         scratch = self.scratch + row * self.padded_bytes
-        running = {
-            node: self.accumulator(node, code.allocate(vectors.floats), code.allocate(vectors.floats))
-            for node in step.reductions
-        }
+        zero = vectors.constant(0.0)
+        running = {n: self.accumulator(n, code.variable(zero), code.variable(zero)) for n in step.reductions}
         for accumulator in running.values():
             accumulator.clear()
 

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nonlin.backends.cpu.ir import Function, Value
+from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
 from nonlin.backends.cpu.rows.accumulator import Accumulator
 from nonlin.backends.cpu.rows.passes import Pass, plan_passes
@@ -121,7 +121,7 @@ class RowKernel:
         patterns = [vectors.counting(first, [-n for n in offsets]) for first in firsts for offsets in lanes]
         return {node: [bits.cast("bitcast", vectors.floats) for bits in patterns] for node in step.ranks}
 
-    def accumulator(self, node: Node, total: Value, correction: Value) -> Accumulator:
+    def accumulator(self, node: Node, total: Value | Variable, correction: Value | Variable) -> Accumulator:
         return Accumulator(self.vectors, node, node in self.outputs, total, correction)
 
     def compute(
