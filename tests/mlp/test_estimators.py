@@ -61,6 +61,18 @@ def test_divergence_names_its_cause(container, options, scale, cause):
         model.predict(X)
 
 
+@pytest.mark.parametrize("kind", ["regression", "poisson"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_with_early_stopping_a_high_rate_is_not_blamed_on_scaling(kind, dtype):
+    options = {"solver": "sgd", "early_stopping": True, "activation": "squared_relu", "max_iter": 50}
+    for rate in (1e3, 1e5, 1e7, 1e9):
+        with pytest.raises(DivergenceError, match=r"learning_rate_init=\S+ is too high") as caught:
+            estimator(nonlin.sklearn, kind, learning_rate_init=rate, **options).fit(
+                *problem(kind, dtype=dtype)
+            )
+        assert "scal" not in str(caught.value).lower()
+
+
 @pytest.mark.parametrize("kind", ["binary", "multiclass"])
 def test_a_classifier_does_not_hide_nan(path, kind):
     with pytest.raises(DivergenceError):

@@ -27,7 +27,7 @@ def _scale_and_sum(terms: Array, factors: Array, totals: Array) -> Step:
 
 
 class Backprop:
-    """For batches of exactly `size` samples."""
+    """Computes the loss and gradients for batches of exactly `size` samples."""
 
     def __init__(
         self, network: Network, data: Data, size: int, rng: np.random.Generator | None = None
@@ -47,7 +47,7 @@ class Backprop:
     def __call__(self, rows: Array) -> tuple[float, float]:
         """Fill the network's gradients, and return the loss and the weight. All are sums over `rows`."""
         X, targets, sample_weight = self.data
-        # Any mode but the default writes straight into the buffer.
+        # With the mode "clip", `take` writes straight into the buffer, where the default makes a copy.
         if self.dense:
             X.take(rows, 0, self.samples, "clip")
         else:

@@ -14,13 +14,14 @@ from nonlin.ndarrays.arguments import Array, DType
 from nonlin.sklearn import inference, lbfgs
 from nonlin.sklearn.data import Data, checked_examples, checked_weights
 from nonlin.sklearn.descent import Descent
-from nonlin.sklearn.divergence import check_finite
+from nonlin.sklearn.divergence import check_finite, require_finite
 from nonlin.sklearn.layers import activations_for, is_random
 from nonlin.sklearn.losses import LOSSES
 from nonlin.sklearn.network import Network
 from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths
 
-_FORMAT = 1  # Of a pickled estimator.
+_FORMAT = 1  # The version of a pickled estimator's layout.
+_PRIVATE_STATE = ("_optimiser", "_fitted_activation", "_multilabel", "_sparse_labels")
 
 
 def has_stochastic_solver(estimator: Parameters) -> bool:
@@ -44,8 +45,17 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
-        """The targets, with a column for each sample. Sets `n_outputs_` and `out_activation_`."""
+        """The targets, with a column for each sample. It also calls `_set_output_layer`."""
         raise NotImplementedError
+
+    def _set_output_layer(self, units: int, activation: str) -> None:
+        """Each loss has its own output activation, so training cannot go on with another."""
+        if (current := self.__dict__.setdefault("out_activation_", activation)) != activation:
+            raise ValueError(
+                f"out_activation_ is {current!r}, but this loss and these targets train with "
+                f"{activation!r}: set it to that to go on training, or fit without warm_start"
+            )
+        self.n_outputs_ = units
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -59,7 +69,7 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
             raise
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_optimiser"]:
+        for name in [name for name in vars(self) if name.endswith("_") or name in _PRIVATE_STATE]:
             delattr(self, name)
 
     def _train(self, X: Any, y: Any, sample_weight: Any, incremental: bool) -> None:
@@ -67,7 +77,7 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         hidden = hidden_widths(self.hidden_layer_sizes)
-        self.activations_ = activations_for(self.activation, hidden)
+        self.activations_, self._fitted_activation = activations_for(self.activation, hidden), self.activation
         if self.solver == "lbfgs" and any(map(is_random, self.activations_)):
             raise ValueError(
                 "lbfgs cannot search a loss that is random: use adam or sgd with this activation"
@@ -85,26 +95,42 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
             self._descend(network, data, random_state, incremental)
 
     def _network(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Network:
-        """With new weights, or a copy of those learned so far. They become `coefs_` and `intercepts_`."""
+        """A network with new weights or a copy of the current ones. `coefs_` and `intercepts_` view them."""
         network = Network(widths, self.activations_, LOSSES[self.out_activation_], dtype)
         if self.__sklearn_is_fitted__():
-            earlier = [len(self.coefs_[0]), *map(len, self.intercepts_)]
+            earlier = [len(self.coefs_[0]), *(np.shape(coef)[1] for coef in self.coefs_)]
             if earlier != widths:
                 raise ValueError(
                     f"cannot go on training layers of sizes {earlier} as layers of sizes {widths}"
                 )
             network.load(self.coefs_, self.intercepts_)
         else:
-            # The output layer follows the layer below, or without one the parameter, as in scikit-learn.
+            # As in scikit-learn, the output layer is initialised like the last hidden layer.
             last = self.activations_[-1:] or [get(self.activation or "identity")]  # type: ignore[arg-type]
             network.randomise(random_state, [f.name == "sigmoid" for f in (*self.activations_, *last)])
-            self.t_ = 0
         self.coefs_, self.intercepts_ = network.weights.coefs, network.weights.intercepts
-        self.n_layers_, self.n_iter_ = len(widths), 0
+        self.n_layers_, self.n_iter_, self.t_ = len(widths), 0, getattr(self, "t_", 0)
         return network
 
     def _outputs(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        return inference.predict(X, self.coefs_, self.intercepts_, self.activations_, finish)
+        return inference.predict(X, self.coefs_, self.intercepts_, self._hidden_activations(), finish)
+
+    def _hidden_activations(self) -> list[Activation]:
+        """As in scikit-learn, `activation` counts even if it was changed after `fit`, or `fit` never ran."""
+        state = vars(self)
+        if (
+            "activations_" in state
+            and state.get("_fitted_activation", self.activation) is self.activation
+            and len(self.activations_) == len(self.coefs_) - 1
+        ):
+            return self.activations_
+        return activations_for(self.activation, [len(coef) for coef in self.coefs_[1:]])
+
+    def _activate_output(self, sums: Array) -> Array:
+        if self.out_activation_ == "identity":
+            return sums
+        name = "exponential" if self.out_activation_ == "exp" else self.out_activation_
+        return require_finite(get(name)(sums))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

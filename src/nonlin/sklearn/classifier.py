@@ -17,6 +17,11 @@ from nonlin.sklearn.base import BaseMLP, has_stochastic_solver
 from nonlin.sklearn.data import Data, checked_samples
 
 
+def _for_both_classes(sums: Array) -> Array:
+    """A binary classifier has one output unit. Its negated sum stands for the first class."""
+    return np.concatenate([-sums, sums], axis=1) if sums.shape[1] == 1 else sums
+
+
 class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """A multilayer perceptron classifier with any activation.
 
@@ -28,6 +33,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     loss = "log_loss"
     classes_: Array
+    _multilabel: bool
 
     @available_if(has_stochastic_solver)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -45,40 +51,60 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """Each sample's class, or for multilabel targets a row of 0s and 1s."""
         X = checked_samples(self, X)
-        if not self._multilabel:
-            return self._outputs(X, lambda sums: self.classes_[self._decide(sums)])
+        if not self._is_multilabel():
+            return self._outputs(X, lambda sums: np.asarray(self.classes_)[self._decide(sums)])
         chosen = self._outputs(X, self._decide)
-        return scipy.sparse.csr_matrix(chosen) if self._sparse_labels else chosen
+        return scipy.sparse.csr_matrix(chosen) if getattr(self, "_sparse_labels", False) else chosen
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class, in the order of `classes_`."""
-        return self._for_each_class(X, softmax, sigmoid)
+        return self._outputs(checked_samples(self, X), self._probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
-        return self._for_each_class(X, log_softmax, log_sigmoid)
+        return self._outputs(checked_samples(self, X), self._log_probabilities)
 
-    def _for_each_class(self, X: Any, exclusive: Any, independent: Any) -> Array:
-        X = checked_samples(self, X)
-        if self.n_outputs_ == 1:
-            return self._outputs(X, lambda sums: independent(np.concatenate([-sums, sums], axis=1)))
-        return self._outputs(X, independent if self._multilabel else exclusive)
+    def _probabilities(self, sums: Array) -> Array:
+        if self.out_activation_ == "logistic":
+            return sigmoid(_for_both_classes(sums))  # type: ignore[no-any-return]
+        outputs = softmax(sums) if self.out_activation_ == "softmax" else self._activate_output(sums)
+        return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+
+    def _log_probabilities(self, sums: Array) -> Any:
+        if self.out_activation_ == "logistic":
+            return log_sigmoid(_for_both_classes(sums))
+        if self.out_activation_ == "softmax" and sums.shape[1] > 1:
+            return log_softmax(sums)
+        return np.log(self._probabilities(sums))
+
+    def _is_multilabel(self) -> bool:
+        if hasattr(self, "_multilabel"):
+            return self._multilabel
+        # The weights were set by hand. Multilabel targets have a logistic unit for each numbered column.
+        units = np.size(self.intercepts_[-1])
+        numbered = np.array_equal(self.classes_, np.arange(units))
+        return units > 1 and numbered and self.out_activation_ == "logistic"
 
     def _decide(self, sums: Array) -> Array:
-        """Positions in `classes_`, or multilabel rows. The largest sum has the largest probability."""
-        if self.out_activation_ == "softmax":
-            return sums.argmax(axis=1)  # type: ignore[no-any-return]
-        positive = (sums > 0).astype(int)
-        return positive if self._multilabel else positive[:, 0] * (len(self.classes_) - 1)
+        """Positions in `classes_`, or multilabel rows."""
+        multilabel, name = self._is_multilabel(), self.out_activation_
+        if sums.shape[1] > 1 and not multilabel:
+            keeps_order = name in ("softmax", "logistic")
+            return (sums if keeps_order else self._activate_output(sums)).argmax(axis=1)  # type: ignore[no-any-return]
+        positive = (sums > 0 if name == "logistic" else self._activate_output(sums) > 0.5).astype(int)
+        return positive if multilabel else positive[:, 0] * (len(self.classes_) - 1)
 
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
-        if not self.__sklearn_is_fitted__():
-            if not incremental:
-                self.classes_ = LabelBinarizer().fit(y).classes_
+        self.classes_ = np.asarray(
+            self.classes_ if hasattr(self, "classes_") else LabelBinarizer().fit(y).classes_
+        )
+        if not hasattr(self, "_multilabel"):
             self._multilabel, self._sparse_labels = y.ndim == 2, scipy.sparse.issparse(y)
-            count = len(self.classes_)
-            self.n_outputs_ = count if self._multilabel or count > 2 else 1
-            self.out_activation_ = "softmax" if count > 2 and not self._multilabel else "logistic"
+        count = len(self.classes_)
+        self._set_output_layer(
+            count if self._multilabel or count > 2 else 1,
+            "softmax" if count > 2 and not self._multilabel else "logistic",
+        )
         if self._multilabel or y.ndim == 2:
             return self._indicators(y, dtype)
         labels, inverse = np.unique(y, return_inverse=True)

@@ -1,5 +1,6 @@
 """Samples, targets and weights, checked as scikit-learn checks them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nonlin.ndarrays.arguments import Array, DType
 
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
 
 class Data(NamedTuple):
     X: Any  # A C-ordered array, or a CSR matrix.
@@ -17,8 +20,13 @@ class Data(NamedTuple):
     sample_weight: Array | None
 
 
+def dtype_of(coefs: Sequence[Any]) -> DType:
+    """The dtype that a network computes in. Weights that were set by hand may be integers or lists."""
+    return _FLOAT32 if getattr(coefs[0], "dtype", _FLOAT64) == _FLOAT32 else _FLOAT64
+
+
 def checked_samples(estimator: Any, X: Any) -> Any:
-    """X, for a prediction."""
+    """Check the samples for a prediction."""
     if not estimator.__sklearn_is_fitted__():
         check_is_fitted(estimator)
     if _plainly_valid(estimator, X):
@@ -27,12 +35,12 @@ def checked_samples(estimator: Any, X: Any) -> Any:
 
 
 def checked_examples(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
-    """X and y, for training. Once an estimator is fitted, X takes the dtype of its weights."""
+    """Check X and y for training. Once an estimator is fitted, X takes the dtype of its weights."""
     fitted = estimator.__sklearn_is_fitted__()
     if (
         fitted
         and _plainly_valid(estimator, X)
-        and X.dtype == estimator.coefs_[0].dtype
+        and X.dtype == dtype_of(estimator.coefs_)
         and _plain_targets(y, X)
     ):
         return X if scipy.sparse.issparse(X) else np.ascontiguousarray(X), y
@@ -42,7 +50,7 @@ def checked_examples(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
         y,
         reset=not fitted,
         accept_sparse="csr",
-        dtype=estimator.coefs_[0].dtype if fitted else (np.float64, np.float32),
+        dtype=dtype_of(estimator.coefs_) if fitted else (np.float64, np.float32),
         order="C",
         multi_output=True,
         y_numeric=not is_classifier(estimator),
@@ -51,7 +59,7 @@ def checked_examples(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _plainly_valid(estimator: Any, X: Any) -> bool:
-    """Whether scikit-learn's validation, which outlasts a small prediction or step, would pass X as it is."""
+    """Whether X can skip scikit-learn's validation, which takes longer than a small prediction does."""
     if type(X) not in (np.ndarray, scipy.sparse.csr_array, scipy.sparse.csr_matrix):
         return False
     values = X if type(X) is np.ndarray else X.data
@@ -61,7 +69,7 @@ def _plainly_valid(estimator: Any, X: Any) -> bool:
         and X.shape[0]
         and not hasattr(estimator, "feature_names_in_")
         and values.flags.forc
-        # BLAS is the quickest way to look at every value. A sum that overflows only means the full check.
+        # A dot product is the quickest test for NaN and infinity. If it overflows, the full check runs.
         and np.isfinite(np.vdot(flat := values.ravel("K"), flat))
     )
 

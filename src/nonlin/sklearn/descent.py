@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 
 from nonlin.ndarrays.arguments import Array
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.divergence import check_finite, divergence
+from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence
 from nonlin.sklearn.epochs import Epochs
 from nonlin.sklearn.network import Network
 from nonlin.sklearn.optimisers import OPTIMISERS, Optimiser
@@ -20,7 +20,7 @@ from nonlin.sklearn.parameters import Parameters
 
 
 class Descent(Parameters):
-    """The part of an estimator that those two solvers need."""
+    """The part of an estimator that trains with adam or sgd."""
 
     n_outputs_: int
     n_iter_: int
@@ -54,7 +54,12 @@ class Descent(Parameters):
                 self.loss_ = epochs.run()
                 self.n_iter_, self.t_ = self.n_iter_ + 1, self.t_ + len(order)
                 check_finite(self.loss_, network, data, self)
-                if self._record(held_out) and held_out is not None:
+                try:
+                    is_best = self._record(held_out)
+                except DivergenceError:  # Its message blames the samples, but here training is at fault.
+                    symptom = f"the predictions for the validation set became non-finite in {network.dtype}"
+                    raise divergence(symptom, network, data, self) from None
+                if is_best and held_out is not None:
                     best = network.weights.flat.copy()
                 self._optimiser.end_epoch(self.t_)
                 if self._should_stop():
@@ -81,7 +86,11 @@ class Descent(Parameters):
         optimiser = earlier.get("_optimiser")
         resumed = incremental and optimiser is not None and optimiser.name == self.solver
         self._optimiser = copy.copy(self._optimiser) if resumed else OPTIMISERS[self.solver](self)
-        if "loss_curve_" not in earlier or (self.validation_scores_ is not None) != self.early_stopping:
+        if (
+            "_stalled_epochs" not in earlier
+            or "loss_curve_" not in earlier
+            or (self.validation_scores_ is not None) != self.early_stopping
+        ):
             self._stalled_epochs = 0
             self.best_loss_, self.best_validation_score_, self.validation_scores_ = (
                 (None, -math.inf, []) if self.early_stopping else (math.inf, None, None)
@@ -90,7 +99,7 @@ class Descent(Parameters):
         self.validation_scores_ = copy.copy(self.validation_scores_)
 
     def _split(self, data: Data, rows: Array, random_state: np.random.RandomState) -> tuple[Array, Data]:
-        """The training rows, and the samples held out. Only those are copied."""
+        """The positions of the training rows, and a copy of the validation set."""
         binary = is_classifier(self) and self.n_outputs_ == 1
         training, held = train_test_split(
             rows,

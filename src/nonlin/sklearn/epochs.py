@@ -28,7 +28,7 @@ class Epochs:
         self.first_loss: float | None = None
 
     def seed_noise(self, random_state: np.random.RandomState, samples_seen: int) -> None:
-        """The count keeps partial_fit, which starts from the same seed each time, from repeating draws."""
+        """Each call to partial_fit starts from the same seed, so `samples_seen` makes its draws differ."""
         if self.rng is not None:
             seeded = np.random.default_rng([random_state.randint(2**31 - 1), samples_seen])
             self.rng.bit_generator.state = seeded.bit_generator.state
@@ -49,7 +49,7 @@ class Epochs:
         return total / len(self.order)
 
     def exploded(self, last_loss: float) -> bool:
-        """Whether the weights are far worse than the first. A blow-up that kills each ReLU is finite."""
+        """Whether the loss has grown hugely. It can stay finite, as when a blow-up kills every ReLU."""
         if last_loss < _EXPLOSION * max(self.first_loss or 0, 1):
             return False
         # The first batch may have lacked an outlier, so judge both sets of weights on all samples.

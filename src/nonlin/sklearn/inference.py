@@ -8,10 +8,11 @@ import numpy as np
 from nonlin.catalogue.rectifiers import identity
 from nonlin.function import Activation
 from nonlin.ndarrays.arguments import Array
+from nonlin.sklearn.data import dtype_of
 from nonlin.sklearn.divergence import require_finite
 from nonlin.sklearn.layers import predicting
 
-_BLOCK_BYTES = 256 * 1024  # Of the widest layer: it stays in the second-level cache.
+_BLOCK_BYTES = 256 * 1024  # A block of the widest layer this large stays in the second-level cache.
 _SPARSE_BLOCK_BYTES = 8 * _BLOCK_BYTES  # SciPy is slow to slice a matrix.
 _FEWEST_ROWS = 256  # With fewer, BLAS spends its time repacking the weights.
 
@@ -25,9 +26,9 @@ def predict(
     finish: Callable[[Array], Array],
 ) -> Array:
     """`finish` turns the output layer's sums for a block of rows into their results."""
-    dtype = np.promote_types(X.dtype, coefs[0].dtype)
+    dtype = np.promote_types(X.dtype, dtype_of(coefs))
     layers = [
-        (coef.astype(dtype, copy=False), predicting(activation, bias.astype(dtype, copy=False)))
+        (np.asarray(coef, dtype), predicting(activation, np.asarray(bias, dtype)))
         for coef, bias, activation in zip(coefs, intercepts, [*activations, identity], strict=True)
     ]
 
@@ -39,7 +40,7 @@ def predict(
 
     count = X.shape[0]
     block_bytes = _BLOCK_BYTES if isinstance(X, np.ndarray) else _SPARSE_BLOCK_BYTES
-    rows = max(block_bytes // (max(map(len, intercepts)) * dtype.itemsize), _FEWEST_ROWS)
+    rows = max(block_bytes // (max([coef.shape[1] for coef, _ in layers]) * dtype.itemsize), _FEWEST_ROWS)
     if count <= rows:
         return results(X)
     first = results(X[:rows])

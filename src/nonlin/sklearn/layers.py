@@ -74,7 +74,7 @@ def _biased(program: Program) -> Program:
 
 
 def predicting(activation: Activation, bias: Array) -> Callable[[Array], Array]:
-    """What adds the bias to a row of products for each sample, and applies the activation there."""
+    """A function that adds the bias to a layer's matrix product and applies the activation, in place."""
     steady = activation.with_params(training=False) if is_random(activation) else activation
     variant, _, params, _ = steady._binding
     program = _biased(variant["value",])

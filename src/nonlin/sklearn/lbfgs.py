@@ -23,7 +23,8 @@ class _Objective:
         self.blocks = np.split(np.arange(count), range(_BLOCK, count, _BLOCK))
         self.passes = {size: Backprop(network, data, size) for size in set(map(len, self.blocks))}
         self.lowest = math.inf
-        self.overflowed = False  # Since the last progress. SciPy may take that for convergence.
+        # Whether the loss has overflowed since it last fell. SciPy may mistake that for convergence.
+        self.overflowed = False
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
         network = self.network

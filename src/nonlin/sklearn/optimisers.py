@@ -35,7 +35,7 @@ def _sgd(nesterov: bool) -> dict[Node, Node]:
 
 
 class Optimiser:
-    """Only numbers and arrays, so that it pickles. As in scikit-learn, it keeps its first settings."""
+    """It holds only numbers and arrays, so it pickles. As in scikit-learn, its settings never change."""
 
     name: ClassVar[str]
 

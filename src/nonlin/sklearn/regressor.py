@@ -9,18 +9,16 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
-from nonlin.catalogue import get
 from nonlin.ndarrays.arguments import Array, DType
 from nonlin.sklearn.base import BaseMLP, has_stochastic_solver
 from nonlin.sklearn.data import Data, checked_samples
-from nonlin.sklearn.divergence import require_finite
 
 _OUTPUT_ACTIVATIONS = {"squared_error": "identity", "poisson": "exp"}
 
 
 @dataclass(eq=False, repr=False)
 class _LossParameter:
-    """As the last base, it gives the first argument, which is where scikit-learn has it."""
+    """A dataclass takes its last base's fields first, which puts `loss` where scikit-learn has it."""
 
     loss: str = "squared_error"
 
@@ -42,11 +40,8 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
 
     def predict(self, X: Any) -> Array:
         """A value for each sample, or a row if there are several targets."""
-        values = self._outputs(checked_samples(self, X), self._link)
+        values = self._outputs(checked_samples(self, X), self._activate_output)
         return values[:, 0] if values.shape[1] == 1 else values
-
-    def _link(self, sums: Array) -> Array:
-        return require_finite(get("exponential")(sums)) if self.out_activation_ == "exp" else sums
 
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
         if not isinstance(self.loss, str) or self.loss not in _OUTPUT_ACTIVATIONS:
@@ -56,9 +51,9 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError(f"loss='poisson' needs targets that are not negative, but y has {y.min():g}")
         targets = np.ascontiguousarray(y.reshape(len(y), -1).T, dtype)
-        self.n_outputs_, self.out_activation_ = len(targets), _OUTPUT_ACTIVATIONS[self.loss]
+        self._set_output_layer(len(targets), _OUTPUT_ACTIVATIONS[self.loss])
         return targets
 
     def _validation_score(self, data: Data) -> float:
-        predicted = self._outputs(data.X, self._link)
+        predicted = self._outputs(data.X, self._activate_output)
         return float(r2_score(data.targets.T, predicted, sample_weight=data.sample_weight))
