@@ -78,6 +78,8 @@ SAVED_AS = {
     "remark below": [*CLEAN, ["Source: a notebook"]],
     "margins": [["", *row, ""] for row in CLEAN],
     "spaces": as_csv(CLEAN).replace(",", " , "),
+    "row names": [HEADER, *([f"r{index}", *row] for index, row in enumerate(ROWS))],
+    "spare separators": [HEADER, *([*row, ""] for row in ROWS)],
     "capitals": [[name.upper() for name in HEADER], *ROWS],
     "reversed": [row[::-1] for row in CLEAN],
     "units": changed(1, lambda cell: f"{cell} g"),
@@ -166,6 +168,7 @@ def test_two_sheets_that_fit_need_a_choice_and_an_error_cell_is_refused(tmp_path
         ("identifier", "plant_id", [index * index % 97 for index in range(39)] + ["new"]),
         ("free text", "a", [f"seen near gate {index} today" for index in range(40)]),
         ("free text", "a", ["", "", "", "leaf was torn by wind"] * 9 + ["one two three four"] * 4),
+        ("free text", "a", ["long text " * 20_000, *(f"seen near gate {index}" for index in range(39))]),
         ("dates", "a", [f"{1 + index % 5}/3/2021" for index in range(40)]),
         ("dates", "a", [f"{1 + index % 5} Mar 2021" for index in range(40)]),
         ("dates", "Start date", [44_000 + index % 5 for index in range(40)]),
@@ -223,6 +226,7 @@ def test_a_doubtful_decimal_mark_is_asked_for(read):
         ([*CLEAN[:8], ["1", "2", "north"], *CLEAN[8:]], "row 9 has 3 cells"),
         ([*CLEAN[:8], ["1", "2", "north", "east", "moss"], *CLEAN[8:]], "row 9 has 5 cells"),
         (as_csv(CLEAN).replace("south", '"south', 1), "row 3 is not valid CSV"),
+        ([HEADER, *([f"{index}.5", *row] for index, row in enumerate(ROWS))], "row 2 has 5 cells"),
         (changed(3, lambda cell: "moss"), "single class"),
         (CLEAN[:10], "too few rows"),
         (CLEAN[:1], "no rows"),
@@ -240,7 +244,7 @@ def test_refusals_name_the_cause(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.xls"])
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.xls", "t.ods", "t.json"])
 def test_a_file_that_is_not_what_its_name_says(read, name):
     with pytest.raises(ValueError, match=r"not readable|cannot read"):
         read(CLEAN, name=name)

@@ -18,7 +18,7 @@ def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> o
 
 def compare(
     source: Annotated[
-        str, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or xlsx file, or digits.")
+        str, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet, xlsx, xls or ods file, or digits.")
     ],
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="What to predict: a name, or a position from 1.")
@@ -35,7 +35,7 @@ def compare(
     ] = None,
     header: Annotated[bool | None, _option(_TABLE, "Whether there is a header, if that is unclear.")] = None,
     decimal: Annotated[str | None, _option(_TABLE, "The decimal mark, if that is unclear.", ".|,")] = None,
-    sheet: Annotated[str | None, _option(_TABLE, "The sheet of an xlsx file.", "NAME")] = None,
+    sheet: Annotated[str | None, _option(_TABLE, "The sheet of a workbook.", "NAME")] = None,
     task: Annotated[str | None, _option(_EXPERIMENT, "classification or regression.", "NAME")] = None,
     metric: Annotated[str | None, _option(_EXPERIMENT, "accuracy, balanced_accuracy or r2.", "NAME")] = None,
     group: Annotated[

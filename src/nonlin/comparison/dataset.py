@@ -14,7 +14,7 @@ from nonlin.comparison.tables import columns, limits
 from nonlin.comparison.tables.cells import quoted
 from nonlin.comparison.tables.columns import CATEGORY, DROP, NUMBER, Column, Interpreter
 from nonlin.comparison.tables.layout import FEWEST_ROWS
-from nonlin.comparison.tables.numbers import Cells
+from nonlin.comparison.tables.numbers import Cells, unusable_type
 from nonlin.comparison.tables.table import Table, column_names, from_frame
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
@@ -61,7 +61,15 @@ def from_table(
     if group == target or kinds.get(target) == DROP:
         raise ValueError(f"{quoted(target)} is the target, so it cannot be the group or be dropped")
     limits.check_shape(*table.frame.shape)
-    raw = {name: Cells(table.frame[name]) for name in table.frame if kinds.get(name) != DROP or name == group}
+    left_out = {name: "as asked" for name, kind in kinds.items() if kind == DROP and name != group}
+    for name in table.frame:
+        if name not in left_out and (type_name := unusable_type(table.frame[name])):
+            if name in (target, group, *kinds):
+                raise ValueError(
+                    f"column {quoted(name)} has the type {type_name}, which is not numbers or labels"
+                )
+            left_out[name] = "unsupported type"
+    raw = {name: Cells(table.frame[name]) for name in table.frame if name not in left_out}
     interpreter = Interpreter(raw.values(), table.separator, decimal)
 
     answer = _read_target(interpreter, raw.pop(target), task, kinds.get(target))
@@ -76,7 +84,6 @@ def from_table(
         notes.append(f"{rare} of the classes ha{'s' if rare == 1 else 've'} fewer than 5 rows.")
     groups = None if group is None else _groups(raw.pop(group), kept)
 
-    left_out = {name: "as asked" for name, kind in kinds.items() if kind == DROP and name != group}
     used = {}
     for name, column in raw.items():
         found = _feature(interpreter, column, kinds.get(name), kept)

@@ -5,6 +5,7 @@ import decimal
 import numbers
 import re
 import unicodedata
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "?", "\\n"})
@@ -39,8 +40,15 @@ class Quantity(NamedTuple):
     unit: str = ""
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for each cell of a column whose type holds neither numbers nor labels."""
+
+    type_name: str
+
+
 def text(cell: Any) -> str:
-    """The cell with one spelling for each letter and space."""
+    """The cell as text, with Unicode forms and white space normalised."""
     if cell is None:
         return ""
     if isinstance(cell, float) and cell.is_integer():

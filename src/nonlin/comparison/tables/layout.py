@@ -1,5 +1,6 @@
 """Finds the header and the data among a file's rows."""
 
+import itertools
 import re
 import statistics
 from collections import Counter
@@ -46,6 +47,9 @@ def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> 
     notes = [f"Skipped what is above row {rows[start].number}."] if start else []
     names = rows[start].cells if is_header else ()
     body = [row for row in rows[start + is_header :] if row.cells != names and not _is_comment(row)]
+    if is_header and not padded and _has_row_names(body, len(names)):
+        body = [Row(row.number, row.cells[1:]) for row in body]
+        notes.append("Skipped the first cell of each row, which is a row name with no heading.")
     if is_header and len(body) > 1 and _holds_units(body):
         notes.append(f"Skipped row {body.pop(0).number}, which looks like units.")
     while len(body) > 1 and _is_footer(body):
@@ -56,23 +60,19 @@ def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> 
     if not padded:
         _check_widths(body, Row(0, names))
     limits.check_shape(len(body), 0)
-    frame = pd.DataFrame([row.cells for row in body], [row.number for row in body], dtype=object)
-    frame = frame.reindex(columns=range(max(frame.shape[1], len(names))))
-    titles = [Row(0, names).at(position) for position in frame.columns]
-    used = [
-        position
-        for position, title in enumerate(titles)
-        if not (cells.is_blank(title) and all(cells.is_blank(row.at(position)) for row in body))
-    ]
+    lines = [names, *(row.cells for row in body)]
+    by_position = dict(enumerate(itertools.zip_longest(*lines)))
+    frame = pd.DataFrame(by_position, [0, *(row.number for row in body)], dtype=object)
+    used = [position for position in frame if not all(map(cells.is_blank, frame[position]))]
     if not is_header:
         notes.append("The table has no header, so its columns are numbered from 1.")
     # Empty columns at the sides are margins. Those within count as positions.
-    kept = slice(used[0], used[-1] + 1)
-    return Table(frame.iloc[:, kept].set_axis(column_names(titles[kept]), axis=1), notes)
+    frame = frame.loc[:, used[0] : used[-1]]
+    return Table(frame.iloc[1:].set_axis(column_names(frame.iloc[0]), axis=1), notes)
 
 
 def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
-    """Where the table starts, and whether with a header."""
+    """The position of the table's first row, and whether that row is a header."""
     top, sample = rows[:MOST_ROWS_ABOVE], rows[min(len(rows) // 2, MOST_ROWS_ABOVE) :][:60]
     usual = statistics.median_low(len(row.filled) for row in sample)
     numeric = _numeric_positions(sample)
@@ -103,6 +103,19 @@ def _numeric_positions(sample: list[Row]) -> list[int]:
     return [i for i in range(width) if _numbers_over_words([row.at(i) for row in sample]) > 0]
 
 
+def _has_row_names(body: list[Row], headings: int) -> bool:
+    """Whether each row starts with a name of its own that the header has no cell for, as R writes tables."""
+    if any(len(row.cells) != headings + 1 for row in body):
+        return False
+    names = {row.cells[0] for row in body}
+    # Rows may instead end in a spare separator, or the header may have lost the name of a measurement.
+    return (
+        len(names) == len(body)
+        and not all(cells.is_blank(row.cells[-1]) for row in body)
+        and not any((q.with_point or q.with_comma or 0) % 1 for q in map(cells.quantity, names) if q)
+    )
+
+
 def _holds_units(body: list[Row]) -> bool:
     """Whether the first row has words above several columns of numbers, and no number itself."""
     above_numbers = [body[0].at(position) for position in _numeric_positions(body[1:60])]
@@ -110,6 +123,7 @@ def _holds_units(body: list[Row]) -> bool:
 
 
 def _numbers_over_words(values: list[Any]) -> int:
+    """How many more of the values are numbers than are words."""
     present = [value for value in values if not cells.is_missing(value)]
     return sum(1 if cells.quantity(value) else -1 for value in present)
 

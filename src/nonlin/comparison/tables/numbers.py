@@ -1,7 +1,7 @@
 """Decides whether a column holds numbers, and which."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,22 +15,31 @@ _LARGEST = 1e150  # Scaling squares the values.
 _FEW = 10  # More different numbers than this are measurements, whatever else is in the column.
 
 
+def unusable_type(column: pd.Series) -> str | None:
+    """The name of the column's type, if it holds lists, complex numbers or the like."""
+    if column.dtype.kind not in "Oc" or isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+        return None
+    for cell in {type(cell): cell for cell in column.to_numpy()}.values():
+        if isinstance(cell, cells.Unreadable):
+            return cell.type_name
+        if isinstance(cell, complex | np.complexfloating) or not isinstance(cell, Hashable):
+            return type(cell).__name__
+    return None
+
+
 class Cells:
-    """A column as its different cells, each read once. A code of -1 marks a missing one."""
+    """A column as its distinct cells, so that each is parsed once, and a code for each row (-1: missing)."""
 
     def __init__(self, column: pd.Series) -> None:
         self.name, self.rows = str(column.name), column.index
         if column.dtype.kind == "m":
             column = column.dt.total_seconds()
         self.declared_category = isinstance(column.dtype, pd.CategoricalDtype)
-        try:
-            self.codes, distinct = pd.factorize(column)
-        except TypeError:  # Lists and other nested values.
-            self.codes, distinct = pd.factorize(column.map(repr))
+        if column.dtype == np.float16:  # pandas cannot factorize it.
+            column = column.astype(np.float32)
+        self.codes, distinct = pd.factorize(column)
         self.distinct: list[Any] = distinct.tolist()
         self.typed = column.dtype.kind in "iuf"
-        if column.dtype.kind == "c":
-            raise ValueError(f"column {cells.quoted(self.name)} holds complex numbers")
         if not self.typed:
             self.codes = self.spread(
                 [-1 if cells.is_missing(c) else i for i, c in enumerate(self.distinct)], -1
@@ -40,7 +49,7 @@ class Cells:
         self.quantities = {} if self.typed else {i: cells.quantity(self.distinct[i]) for i in self.present}
 
     def spread(self, values: Iterable[Any], missing: Any) -> NDArray[Any]:
-        """From a value for each different cell to a value for each row."""
+        """Turn a value for each distinct cell into a value for each row."""
         return np.array([*values, missing])[self.codes]  # type: ignore[no-any-return]
 
     def refuse(self, index: int, problem: str) -> NoReturn:
@@ -49,7 +58,7 @@ class Cells:
         raise ValueError(f"row {row}, column {cells.quoted(self.name)}: {cell} {problem}")
 
     def decimal_marks(self) -> set[str]:
-        """The marks for which this column has a number that cannot be read with the other."""
+        """The decimal marks that this column proves, by a number that cannot be read with the other mark."""
         readings = [q for q in self.quantities.values() if q]
         if 2 * len(readings) <= len(self.quantities):
             return set()

@@ -4,24 +4,26 @@ import contextlib
 import csv
 import io
 import itertools
+import pickle
 import re
-import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import pandas as pd
 
 from nonlin.comparison.tables import cells, layout, limits
+from nonlin.comparison.tables.decoding import decoded
 from nonlin.comparison.tables.layout import Row
 from nonlin.comparison.tables.table import Table, from_frame
 
-BUNDLED = {"digits": "digit"}  # With the column to predict.
+BUNDLED = {"digits": "digit"}  # Each bundled table, and its column to predict.
 
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas also occur within numbers.
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".gz", ".zip", ".pdf", ".npy")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_OTHER_FORMATS = (".numbers", ".json", ".jsonl", ".gz", ".zip", ".pdf", ".npy")
 
 
 def is_bundled(source: str) -> bool:
@@ -43,12 +45,11 @@ def read(source: str, target: str, *, header: bool | None = None, sheet: str | N
     if not path.stat().st_size:
         raise ValueError("the file is empty")
     limits.check_bytes(path.stat().st_size)
-    with path.open("rb") as file:
-        if suffix in (".xlsx", ".xlsm"):
-            return _workbook(file, target, header, sheet)
-        if sheet is not None:
-            raise ValueError("--sheet applies to xlsx files only")
-        return _parquet(file) if suffix in (".parquet", ".pq") else _delimited(file, target, header)
+    if suffix in _WORKBOOKS:
+        return _workbook(path, target, header, sheet)
+    if sheet is not None:
+        raise ValueError("--sheet applies to workbooks only")
+    return _parquet(path) if suffix in (".parquet", ".pq") else _delimited(path, target, header)
 
 
 def _digits() -> Table:
@@ -58,7 +59,7 @@ def _digits() -> Table:
 
 
 def _collected(rows: Iterable[Row]) -> list[Row]:
-    """The rows that hold anything, given up on as soon as they are too many."""
+    """The rows that are not empty. Reading stops with an error as soon as they pass a limit."""
     kept: list[Row] = []
     widest = 0
     for row in rows:
@@ -70,13 +71,14 @@ def _collected(rows: Iterable[Row]) -> list[Row]:
     return kept
 
 
-def _delimited(file: BinaryIO, target: str, header: bool | None) -> Table:
+def _delimited(path: Path, target: str, header: bool | None) -> Table:
     import charset_normalizer
 
-    decoded = charset_normalizer.from_fp(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None:
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
         raise ValueError("the file is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV in UTF-8")
-    content = str(decoded).removeprefix("\N{BYTE ORDER MARK}")
+    csv.field_size_limit(limits.MOST_BYTES)  # By default, a long text in one cell is an error.
+    content = str(text).removeprefix("\N{BYTE ORDER MARK}")
     separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(content[:500_000], candidate))
     table = layout.arrange(_collected(_records(content, separator)), target, header, padded=False)
     table.separator = separator
@@ -110,28 +112,54 @@ def _without_padding(line: str) -> str:
     return line.rstrip(" \n") + "\n"
 
 
-def _parquet(file: BinaryIO) -> Table:
-    import pyarrow
+def _parquet(path: Path) -> Table:
+    import pyarrow.ipc
     import pyarrow.parquet
 
     try:
-        stored = pyarrow.parquet.ParquetFile(file)
-        limits.check_shape(stored.metadata.num_rows, stored.metadata.num_columns)
-        frame: pd.DataFrame = stored.read().to_pandas()
+        with path.open("rb") as file:
+            metadata = pyarrow.parquet.read_metadata(file)
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"the file is not readable as Parquet: {error}") from None
-    return from_frame(frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame)
+    limits.check_shape(metadata.num_rows, len(metadata.schema.to_arrow_schema()))
+    with decoded("parquet", path) as stream:
+        stored = pyarrow.ipc.open_stream(stream).read_all()
+    # Converting the columns one by one keeps a type that pandas lacks from stopping the others.
+    columns = [_series(column).rename(name) for name, column in _index_first(stored)]
+    return from_frame(pd.concat(columns, axis=1) if columns else pd.DataFrame())
 
 
-def _workbook(file: BinaryIO, target: str, header: bool | None, wanted: str | None) -> Table:
+def _index_first(stored: Any) -> list[tuple[str, Any]]:
+    """An Arrow table's named columns. If pandas saved it, a named index comes first and any other goes."""
+    import pyarrow
+
+    columns = list(zip(stored.column_names, stored.columns, strict=True))
+    index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
+    first = [
+        (level["name"], pyarrow.array(range(level["start"], level["stop"], level["step"])[: len(stored)]))
+        if isinstance(level, dict)
+        else (level, stored[level])
+        for level in index
+        if (level["name"] if isinstance(level, dict) else level in stored.column_names)
+    ]
+    named = [(name, column) for name, column in first if not str(name).startswith("__index_level_")]
+    return named + [(name, column) for name, column in columns if name not in index]
+
+
+def _series(column: Any) -> pd.Series:
+    import pyarrow
+
     try:
-        limits.check_bytes(
-            sum(part.file_size for part in zipfile.ZipFile(file).infolist()), "the unpacked file"
-        )
-        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
-            sheets = _sheets(file, wanted)
-    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError) as error:
-        raise ValueError(f"the file is not readable as xlsx, or has a password: {error}") from None
+        column.validate(full=True)
+        if not pyarrow.types.is_nested(column.type):
+            return column.to_pandas()
+    except (pyarrow.ArrowException, ValueError, OverflowError, KeyError):  # KeyError: an unknown time zone.
+        pass
+    return pd.Series([cells.Unreadable(str(column.type))] * len(column))
+
+
+def _workbook(path: Path, target: str, header: bool | None, wanted: str | None) -> Table:
+    sheets = _sheets(path, wanted)
     # A sheet of notes may mention the target too, but is not the length of a table.
     tables = {name: rows for name, rows in sheets.items() if len(rows) > layout.FEWEST_ROWS} or sheets
     fitting = [name for name, rows in tables.items() if layout.mentions(rows, target)] or list(tables)
@@ -143,19 +171,16 @@ def _workbook(file: BinaryIO, target: str, header: bool | None, wanted: str | No
     return table
 
 
-def _sheets(file: BinaryIO, wanted: str | None) -> dict[str, list[Row]]:
-    import openpyxl
-
-    book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    if wanted is not None and wanted not in book.sheetnames:
-        raise ValueError(
-            f"there is no sheet {wanted!r}, only {', '.join(map(cells.quoted, book.sheetnames))}"
-        )
-    sheets = {}
-    for sheet in book.worksheets:
-        if sheet.title == wanted or (wanted is None and sheet.sheet_state == "visible"):
-            sheet.reset_dimensions()  # Some programs record them wrongly.
-            rows = _collected(itertools.starmap(Row, enumerate(sheet.iter_rows(values_only=True), 1)))
-            if rows:
-                sheets[sheet.title] = rows
-    return sheets
+def _sheets(path: Path, wanted: str | None) -> dict[str, list[Row]]:
+    """The rows of the wanted sheet, or of each visible sheet that has any."""
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # An xls file is no zip.
+        limits.check_bytes(sum(part.file_size for part in archive.infolist()), "the unpacked file")
+    most_cells = limits.MOST_CELLS + layout.MOST_ROWS_ABOVE * limits.MOST_COLUMNS
+    with decoded("workbook", path, str(most_cells), *([wanted] if wanted else [])) as stream:
+        found = pickle.load(stream)
+    if found is None:
+        raise ValueError(f"the sheets are over the limit of {limits.MOST_CELLS:,} cells: use a sample")
+    names, sheets = found
+    if wanted and wanted not in names:
+        raise ValueError(f"there is no sheet {wanted!r}, only {', '.join(map(cells.quoted, names))}")
+    return {name: rows for name in sheets if (rows := _collected(itertools.starmap(Row, sheets[name])))}
