@@ -1,9 +1,11 @@
 """nonlin's kernels inside XLA programs: when they are called, and that they read the right memory."""
 
+import itertools
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -59,6 +61,78 @@ def test_an_operand_is_read_through_what_made_it(maker):
     assert kernel_calls(both, X) == 2
     for found, exact in zip(jax.jit(both)(X), (nonlin.mish(made), nonlin.softmax(made, axis=1)), strict=True):
         assert_allclose(found, exact, rtol=2e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@on_jax
+def test_a_16_bit_sum_is_rounded_before_the_activation_reads_it(dtype):
+    import jax
+
+    every = np.arange(2**16, dtype=np.uint16).view(jax.numpy.dtype(dtype))
+    with np.errstate(all="ignore"):
+        x = every[~(abs(every.astype("float32")) < 1e-30)][:, None]  # XLA reads a subnormal as zero.
+        bias = np.array([0.3, -100, 1e-7, jax.numpy.finfo(dtype).max, -np.inf], dtype)
+        summed = (x + bias).astype("float32")
+    assert kernel_calls(lambda x, b: nonlin.identity(x + b), x, bias) == 1
+    # The first loses the sum's low bits unless they are rounded away, and the second tells it from infinity.
+    for function in (
+        nonlin.activation(lambda x: x - np.floor(x / 4) * 4),
+        nonlin.activation(lambda x: x / 4),
+    ):
+        found = jax.jit(lambda x, b, function=function: function(x + b))(x, bias)
+        assert_array_equal(found.astype("float32"), function(summed).astype(dtype).astype("float32"))
+    for rows in (X[0].astype(dtype), X[0, :2].astype(dtype)):  # A kernel, and XLA's own operations.
+        bias = rows[0] + np.array(100, dtype)
+        found = jax.jit(lambda x, b: nonlin.softmax(x + b))(rows, bias)
+        assert_allclose(found.astype("float32"), nonlin.softmax((rows + bias).astype("float32")), atol=4e-3)
+
+
+@on_jax
+def test_an_export_has_no_bit_manipulation():
+    import jax
+
+    assert "bitcast" not in jax.export.export(jax.jit(nonlin.silu))(X).mlir_module()
+
+
+@pytest.mark.parametrize(
+    ("major", "minor", "declared"), [(0, 2, (0, 2)), (0, 99, (0, 3)), (1, 0, None), ("next", 0, None)]
+)
+@on_jax
+def test_xla_is_told_the_version_that_the_handler_was_written_for(major, minor, declared, tmp_path):
+    import jax
+
+    from nonlin.jax import internals
+
+    header = tmp_path / "xla/ffi/api/c_api.h"
+    header.parent.mkdir(parents=True)
+    header.write_text(f"#define XLA_FFI_API_MAJOR {major}\n#define XLA_FFI_API_MINOR {minor}\n")
+    with (
+        mock.patch.object(jax.ffi, "include_dir", lambda: tmp_path),
+        mock.patch.object(internals, "ffi_version", internals.ffi_version.__wrapped__),
+    ):
+        assert internals.ffi_version() == declared
+        _check_a_new_formula(kernels=int(declared is not None))
+
+
+@on_jax
+def test_a_jax_that_refuses_the_handler_or_lacks_a_name_runs_its_own_operations():
+    from nonlin.jax import internals
+
+    for name, value in [("ffi_version", lambda: (0, 0)), ("_CAN_SKIP_CACHE", False)]:
+        with mock.patch.object(internals, name, value):
+            _check_a_new_formula(kernels=0)
+
+
+_SCALES = itertools.count(2)
+
+
+def _check_a_new_formula(kernels):
+    import jax
+
+    scale = next(_SCALES)
+    function = nonlin.activation(lambda x: scale * np.tanh(x))
+    assert kernel_calls(function, X) == kernels
+    assert_allclose(jax.jit(function)(X), scale * np.tanh(X), rtol=2e-6)
 
 
 @pytest.mark.parametrize("name", ["gelu", "elu", "softmax", "logsumexp", "swiglu"])

@@ -1,30 +1,14 @@
 """The generated function through which XLA runs a job, on XLA's threads: a second pool would fight them."""
 
-import re
-from pathlib import Path
-
-import jax
-
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.driver import Job, tile_runner
 from nonlin.backends.cpu.ir import WORD, Function, Integer, Value
 from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function
 from nonlin.backends.cpu.targets import Target
-
-# Which word of a structure in xla/ffi/api/c_api.h holds what. Within a major version they only grow.
-_MAJOR_VERSION = 0
-_FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT, _FRAME_ARGUMENTS, _FRAME_RESULTS = 1, 2, 3, 9, 14
-_EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_VERSION, _BUFFER_DATA = 1, 3, 3, 3
-_API_SCHEDULE, _API_THREAD_COUNT = 17, 18
-_ASKS_FOR_METADATA = 1
+from nonlin.jax import internals as xla
 
 # The words that threads share. They are on the heap, since a thread may start after the job has ended.
 _NEXT_TILE, _TILES_DONE, _USERS, _RUN, _JOB = range(5)
-
-
-def _minor_version() -> int:
-    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
-    return int(re.findall(r"#define XLA_FFI_API_MINOR (\d+)", header)[0])
 
 
 def _add(word: Value, amount: Integer) -> Value:
@@ -59,11 +43,11 @@ def _helper(target: Target) -> int:
 def _call_xla(frame: Value, function: int, *fields: Value) -> None:
     """Call a function of XLA's that takes a structure with a context and these fields. Pass on its error."""
     code = frame.code
-    words: list[Integer] = [WORD * (3 + len(fields)), 0, frame.word(_FRAME_CONTEXT).load(), *fields]
+    words: list[Integer] = [WORD * (3 + len(fields)), 0, frame.word(xla.FRAME_CONTEXT).load(), *fields]
     structure = code.allocate(f"[{len(words)} x i64]")
     for index, word in enumerate(words):
         structure.word(index).store(word)
-    error = code.call("ptr", frame.word(_FRAME_API).load("ptr").word(function).load("ptr"), structure)
+    error = code.call("ptr", frame.word(xla.FRAME_API).load("ptr").word(function).load("ptr"), structure)
     with code.when(~error.equals(code.address(0))):
         code.give(error)
 
@@ -74,7 +58,7 @@ def _share(frame: Value, job: Value, length: int, target: Target) -> None:
     threads = code.allocate("i64")
     threads.store(1)
     with code.when(tiles >= 2 * TILES_PER_THREAD):
-        _call_xla(frame, _API_THREAD_COUNT, threads)
+        _call_xla(frame, xla.API_THREAD_COUNT, threads)
     team, alone = code.smaller(threads.load(), tiles // TILES_PER_THREAD), code.label()
     code.jump_if(team < 2, alone)
     shared = code.call("ptr", python_function(code, "PyMem_RawCalloc"), _JOB + length, WORD)
@@ -84,7 +68,7 @@ def _share(frame: Value, job: Value, length: int, target: Target) -> None:
     shared.word(_USERS).store(team)
     shared.word(_RUN).store(tiles // (team * 8) + 1)
     with code.loop(1, team):
-        _call_xla(frame, _API_SCHEDULE, code.address(_helper(target)), shared)
+        _call_xla(frame, xla.API_SCHEDULE, code.address(_helper(target)), shared)
     _work(shared, target)
     with code.repeat(lambda: _add(shared.word(_TILES_DONE), 0) < tiles):
         pass
@@ -93,30 +77,30 @@ def _share(frame: Value, job: Value, length: int, target: Target) -> None:
     code.place(alone)
 
 
-def _give_version_if_asked(code: Function, frame: Value) -> None:
-    extension = frame.word(_FRAME_EXTENSION).load("ptr")
+def _give_version_if_asked(code: Function, frame: Value, major: int, minor: int) -> None:
+    extension = frame.word(xla.FRAME_EXTENSION).load("ptr")
     with code.when(~extension.equals(code.address(0))):
-        kind = extension.word(_EXTENSION_TYPE).load("i32")
-        with code.when(kind.equals(_ASKS_FOR_METADATA)):
-            version = extension.word(_EXTENSION_METADATA).load("ptr").word(_METADATA_VERSION)
-            version.store(code.literal("i32", _MAJOR_VERSION))
-            (version + 4).store(code.literal("i32", _minor_version()))
+        kind = extension.word(xla.EXTENSION_TYPE).load("i32")
+        with code.when(kind.equals(xla.ASKS_FOR_METADATA)):
+            version = extension.word(xla.EXTENSION_METADATA).load("ptr").word(xla.METADATA_VERSION)
+            version.store(code.literal("i32", major))
+            (version + 4).store(code.literal("i32", minor))
             code.give(code.address(0))
 
 
-def handler(blank: bytes, arguments: int, results: int, target: Target) -> int:
+def handler(blank: bytes, arguments: int, results: int, version: tuple[int, int], target: Target) -> int:
     """The address of a function that puts a call's buffers into the job, and runs it."""
     code = jit.new_function("xla", "ptr", "ptr")
     (frame,), words = code.arguments, memoryview(blank).cast("q")
-    _give_version_if_asked(code, frame)
+    _give_version_if_asked(code, frame, *version)
     job = code.allocate(f"[{len(words)} x i64]")
     for index, word in enumerate(words):
         job.word(index).store(word)
-    lists = {_FRAME_ARGUMENTS: arguments, _FRAME_RESULTS: results}
+    lists = {xla.FRAME_ARGUMENTS: arguments, xla.FRAME_RESULTS: results}
     buffers = [frame.word(at).load("ptr").word(i).load("ptr") for at, n in lists.items() for i in range(n)]
     for index, buffer in enumerate(buffers):
         pointer = Job(job).pointers.word(index)
-        pointer.store(pointer.load() + buffer.word(_BUFFER_DATA).load())
+        pointer.store(pointer.load() + buffer.word(xla.BUFFER_DATA).load())
     _share(frame, job, len(words), target)
     code.call("void", code.address(tile_runner(target)), 0, Job(job).tiles(), job)
     code.give(code.address(0))

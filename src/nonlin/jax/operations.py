@@ -27,7 +27,11 @@ _ELEMENTWISE: dict[str, Any] = {name: getattr(jnp, name) for name in _SAME_NAME 
 
 class Operations(Framework):
     def cast(self, value: Any, dtype: str) -> Any:
-        return jnp.asarray(value, dtype)
+        converted = jnp.asarray(value, dtype)
+        if jnp.result_type(value) != jnp.bfloat16 or converted.dtype.itemsize <= 2:
+            return converted
+        # XLA computes bfloat16 in float32, and would otherwise hand over the value before it was rounded.
+        return jax.lax.reduce_precision(converted, exponent_bits=8, mantissa_bits=7)
 
     def expand_dims(self, array: Any, axis: int) -> Any:
         return jnp.expand_dims(array, axis)

@@ -21,7 +21,7 @@ from nonlin.graph.derivatives import derivative
 from nonlin.graph.nodes import apply, substitute
 from nonlin.graph.precision import Precision
 from nonlin.graph.program import Program
-from nonlin.jax import kernels
+from nonlin.jax import internals, kernels
 from nonlin.jax.operations import Operations
 from nonlin.staging.step import Step, costly_nodes
 from nonlin.staging.xla_forms import CPU
@@ -141,7 +141,7 @@ def _batch(operands: Any, axes: Any, *, step: Step, moving: _Flags) -> tuple[Any
 
 
 def _lower(context: Any, *operands: Any, step: Step, moving: _Flags) -> Any:
-    step, on_cpu = _plain(step, moving), set(context.module_context.platforms) == {"cpu"}
+    step, on_cpu = _plain(step, moving), internals.runs_on_this_cpu(context)
     if on_cpu and (results := kernels.lower(context, operands, step)):
         return results
     dialect = CPU if on_cpu else DIALECT
@@ -153,4 +153,4 @@ _primitive.def_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _push_forward
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch
-mlir.register_lowering(_primitive, _lower, cacheable=False)  # It looks at what made its operands.
+internals.register_lowering(_primitive, _lower)
