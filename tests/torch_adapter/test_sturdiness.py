@@ -28,8 +28,8 @@ def normal():
     return torch.linspace(-4, 4, 64 * 1024).view(SHAPE)
 
 
-def with_storage_of(size, skipped_rows=0):
-    whole = torch.zeros(SHAPE[0] + skipped_rows, SHAPE[1])
+def with_storage_of(size, skipped_rows=0, dtype=None):
+    whole = torch.zeros(SHAPE[0] + skipped_rows, SHAPE[1], dtype=dtype)
     part = whole[skipped_rows:]
     whole.untyped_storage().resize_(size)
     return part
@@ -110,6 +110,10 @@ def try_odd_tensors():
                 use(normal())
                 with pytest.raises((TypeError, RuntimeError), match=message):
                     use(make())
+    # Autograd itself would cast such a gradient, and crash, before it reached any backward function.
+    for use in (*READS.values(), lambda grad: nonlin.mish.backward(grad, normal())):
+        with pytest.raises(RuntimeError, match="freed or resized"):
+            use(with_storage_of(0, dtype=torch.int32))
     with pytest.raises(ValueError, match="now has shape"):
         BACKWARD["saved halves"](normal()[:1])
     tracked = normal().requires_grad_() * 2

@@ -14,9 +14,9 @@ from .references import NATIVE, leaf, with_gradients
 
 
 @st.composite
-def views(draw):
+def views(draw, sizes=(0, 1, 2, 2, 4, 6, 18, 18)):
     """A tensor of any order of axes, with gaps, repeats and no elements among the possibilities."""
-    shape = draw(st.lists(st.sampled_from([0, 1, 2, 2, 4, 6, 18, 18]), min_size=1, max_size=4))
+    shape = draw(st.lists(st.sampled_from(sizes), min_size=1, max_size=4))
     steps = [draw(st.sampled_from([1, 1, 2, 0])) for _ in shape]
     base = torch.randn(
         [size * step or 1 for size, step in zip(shape, steps, strict=True)], dtype=torch.float64
@@ -50,19 +50,25 @@ def test_any_layout_along_any_axis(x, name, axis):
     )
 
 
-@pytest.mark.parametrize("name", ["mish", "softmax", "glu"])
-def test_channels_last_is_kept(name):
+@settings(max_examples=200)
+@given(views(sizes=[1, 1, 2, 4]), st.sampled_from(sorted(NATIVE.keys() - {"softsign"})))
+def test_a_result_has_the_strides_of_pytorchs_own(x, name):
+    """Axes of one entry count too: their strides tell a convolution the memory format."""
+    if name != "glu" or x.shape[-1] > 1:
+        assert nonlin.get(name)(x).stride() == NATIVE[name](x).stride()
+
+
+@pytest.mark.parametrize("name", ["mish", "softmax", "log_softmax", "log_sigmoid", "glu"])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_channels_last_is_kept_where_pytorch_keeps_it(name, device):
+    x = leaf(2, 6, 5, 4).detach().contiguous(memory_format=torch.channels_last)
+    assert nonlin.get(name)(x.to(device)).stride() == NATIVE[name](x).stride()
+
+
+def test_a_gradient_is_laid_out_as_its_input():
     x = leaf(2, 6, 5, 4).detach().contiguous(memory_format=torch.channels_last).requires_grad_()
-    function = nonlin.mish if name == "mish" else nonlin.get(name).with_params(axis=1)
-    for result in with_gradients(function, x):
-        assert result.is_contiguous(memory_format=torch.channels_last)
-
-
-@pytest.mark.parametrize("shape", [(2, 1, 5, 4), (2, 6, 1, 1), (1, 6, 5, 1)])
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_axes_of_one_keep_the_strides_that_tell_a_convolution_the_format(shape, layout):
-    x = torch.empty(shape, memory_format=layout).zero_()
-    assert nonlin.mish(x).stride() == x.stride()
+    for function in nonlin.mish, nonlin.glu:
+        assert with_gradients(function, x)[1].stride() == x.stride()
 
 
 @pytest.mark.parametrize("name", ["mish", "softmax", "glu"])

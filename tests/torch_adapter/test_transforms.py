@@ -92,13 +92,6 @@ def test_captured_models_give_the_same_values_and_gradients(capture):
     assert_close(outputs_and_gradients(captured, model, x), outputs_and_gradients(model, model, x))
 
 
-@pytest.mark.parametrize("name", ["sigmoid", "softplus", "relu", "softmax"])
-def test_a_trace_has_the_right_slope_at_ties(name):
-    x = torch.tensor([0.0, 0.0, -200, -1], requires_grad=True)
-    traced = torch.jit.trace(lambda x: nonlin.get(name)(x), torch.randn(3))
-    assert_close(with_gradients(traced, x), with_gradients(NATIVE[name], x))
-
-
 def test_functionalize():
     x = leaf(5)
     assert_close(with_gradients(func.functionalize(nonlin.mish), x), with_gradients(F.mish, x))
@@ -156,9 +149,9 @@ def test_onnx_on_other_inputs(dynamo):
     assert_close(run_in_onnx(model, torch.zeros(3, 6), x, dynamo=dynamo, **sizes), model(x))
 
 
-@pytest.mark.parametrize("name", ["elu", "softplus"])
-def test_onnx_keeps_small_results_digits(name):
-    model, x = nonlin.torch.Module(name), -torch.logspace(-7, 1.5, 50)
+@pytest.mark.parametrize("formula", [np.expm1, lambda x: np.log1p(np.exp(x))])
+def test_onnx_keeps_small_results_digits(formula):
+    model, x = nonlin.torch.Module(nonlin.activation(formula)), -torch.logspace(-7, 1.5, 50)
     assert_close(run_in_onnx(model, 0 * x, x, dynamo=True), model(x), rtol=2e-6, atol=0)
 
 

@@ -99,7 +99,7 @@ class Variant(dict[tuple[Any, ...], Program]):
         )
 
     def gated(self) -> Program:
-        return self._program((GATE, UP), [self._differentiable() * UP])
+        return replace(self._program((GATE, UP), [self._differentiable() * UP]), name=self.name)
 
     def gated_backward(self, wrt: tuple[str, ...]) -> Program:
         leaves = self._leaves(wrt, (GATE, UP))

@@ -22,7 +22,7 @@ class Program:
     # The outputs that are gradients, by position, each with the operand to whose shape it is summed.
     summed_to: dict[int, Node] = field(default_factory=dict)
     pullback: Node | None = None  # The subject's gradient, given the input "grad", if a formula has its own.
-    # If it is a built-in function's value, that function's name, by which an exporter finds its own operator.
+    # For a built-in function's value, plain or gated: its name, by which an exporter finds its own operator.
     name: str | None = None
 
     @property

@@ -13,6 +13,7 @@ from nonlin.dispatch import DIRECT
 from nonlin.graph.program import Program
 from nonlin.shapes import half_length
 from nonlin.torch import autograd, shortcut
+from nonlin.torch.internals import is_tracing, is_transformed, ragged_axis
 from nonlin.torch.operands import (
     PLAIN,
     Split,
@@ -73,7 +74,7 @@ def _by_component(program: Program, operands: Sequence[Any], axis: int | None) -
         raise TypeError("nested tensors get their gradients from autograd only, not through wrt=")
     inner = None if axis is None else axis % x.ndim - 1
     nested = [isinstance(a, Tensor) and a.is_nested for a in operands]
-    if x.layout is torch.jagged and inner in (None, x.ndim - 2) and x._ragged_idx == 1 and x.ndim > 2:
+    if x.layout is torch.jagged and inner in (None, x.ndim - 2) and ragged_axis(x) == 1 and x.ndim > 2:
         # Keeping the offsets lets the result be added to the input.
         flat = [a.values() if flag else a for a, flag in zip(operands, nested, strict=True)]
         results = _checked_results(program, flat, inner)
@@ -91,7 +92,7 @@ def _with_row_axis(program: Program) -> Program:
 def _write(out: Any, program: Program, arguments: Sequence[Any], axis: int | None) -> Any:
     if out is arguments[0] and autograd.in_place(program, arguments, axis):
         return out
-    if isinstance(out, Tensor) and (torch.is_grad_enabled() or autograd.is_transformed()):
+    if isinstance(out, Tensor) and (torch.is_grad_enabled() or is_transformed()):
         check_dense("out", out)
         # Backward needs the values that are about to be overwritten.
         arguments = [a.clone() if a is out else a for a in arguments]
@@ -116,7 +117,7 @@ def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     check_dense("x", x)
     if x.is_nested and x.layout is torch.strided:
         raise TypeError("a gated unit takes a nested tensor only with layout=torch.jagged")
-    if not torch._C._is_tracing():
+    if not is_tracing():
         half_length(x.shape, axis)
     return Split(axis, True).halves(x)
 

@@ -1,29 +1,18 @@
 """Makes any program differentiable: its derivatives are programs, and run in the same way."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import (  # type: ignore[attr-defined]
-    _are_functorch_transforms_active,
-    _is_alias_of,
-    _is_tracing,
-    is_grad_enabled,
-)
-from torch._C._autograd import CreationMeta, _get_creation_meta
-from torch._C._functorch import TransformType, get_interpreter_stack
-from torch.autograd import Function, forward_ad
+from torch import Tensor, is_grad_enabled
+from torch.autograd import Function
 
 from nonlin.graph.adjoint import follows_from_output, leak, plain_pushforward, pullback, pushforward
 from nonlin.graph.program import Program
-from nonlin.torch import devices, portable
+from nonlin.torch import devices, internals, portable, standard
+from nonlin.torch.internals import is_tracing, is_transformed, shares_storage
 from nonlin.torch.operands import PLAIN, Operand, check_dense
-
-
-def is_transformed() -> bool:
-    """Whether something other than plain reverse mode is following the operations."""
-    return bool(forward_ad._current_level >= 0 or _are_functorch_transforms_active() or _is_tracing())
 
 
 def quickly(program: Program, operands: Sequence[Any], axis: int | None) -> Sequence[Tensor] | None:
@@ -41,27 +30,39 @@ def apply(program: Program, operands: Sequence[Operand], axis: int | None) -> Se
     """The results for checked operands. One that has a value for each row keeps its axis."""
     if results := quickly(program, operands, axis):
         return results
-    if _is_tracing():
-        return _traced(program, operands, axis)
-    if _are_functorch_transforms_active() and any(
-        level.key() == TransformType.Functionalize for level in get_interpreter_stack()
-    ):
-        return _traced(program, operands, axis)
-    return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return, no-untyped-call]
+    if is_tracing() or torch.compiler.is_exporting():
+        return _exported(program, operands, axis)
+    try:
+        return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return, no-untyped-call]
+    except RuntimeError as error:
+        if "Functionalize rule" not in str(error):  # torch.func.functionalize takes no Function.
+            raise
+    return _with_carried_gradient(program, operands, axis)
 
 
-def _traced(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
-    """Bare operations, for what takes no Function. Their own gradients would be wrong at every tie.
+def _exported(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
+    """For a graph that will run without nonlin, and so can hold no Function."""
+    if (result := standard.run(program, operands, axis)) is not None:
+        return [result]
+    # torch.jit.trace checks its graph by tracing again without gradients, so that must change nothing.
+    if torch.onnx.is_in_onnx_export() or not (is_tracing() or is_grad_enabled()):
+        return portable.run(program, operands, axis)
+    return _with_carried_gradient(program, operands, axis)
+
+
+def _with_carried_gradient(program: Program, operands: Sequence[Operand], axis: int | None) -> list[Tensor]:
+    """Bare operations, whose own gradients would be wrong at every tie.
 
     So they are detached, and a change of zero goes through the pushforward to carry the gradient.
     """
-    if torch.onnx.is_in_onnx_export():
-        return portable.run(program, operands, axis)
     moving = [a for a in operands if isinstance(a, Tensor) and a.is_floating_point()]
-    changes = [torch.where(a.isfinite(), a - a.detach(), 0.0) for a in moving]
+    changes = [torch.where(a.abs() < math.inf, a - a.detach(), 0.0) for a in moving]
     forward = plain_pushforward(program, tuple(any(a is b for b in moving) for a in operands))
     fixed = [a.detach() if isinstance(a, Tensor) else a for a in operands]
     zeros = portable.run(forward, [*changes, *fixed], axis)
+    for index, change in enumerate(forward.outputs):
+        if not change.varies:  # A step has the gradient zero, which is not the same as having none.
+            zeros[index] = 0 * changes[0].sum()
     values = portable.run(program, fixed, axis)
     return [value + zero for value, zero in zip(values, zeros, strict=True)]
 
@@ -139,12 +140,12 @@ def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> boo
     tracked = is_grad_enabled()
     for a in params:
         if type(a) is not float and (
-            type(a) not in PLAIN or (tracked and a.requires_grad) or _is_alias_of(a, x)
+            type(a) not in PLAIN or (tracked and a.requires_grad) or shares_storage(a, x)
         ):
             return False
     kept = None
     if tracked and x.requires_grad:
-        if not _may_change(x):
+        if not internals.may_overwrite(x):  # Autograd would refuse only after x's values were lost.
             return False
         kept = _kept_for_backward(program, x, params)
     if devices.launched(program, operands, axis, True) is None:
@@ -156,13 +157,6 @@ def in_place(program: Program, operands: Sequence[Any], axis: int | None) -> boo
     return True
 
 
-def _may_change(x: Tensor) -> bool:
-    """Autograd refuses a leaf, or a view such as a chunk, only afterwards, when its values would be lost."""
-    if x._base is None:
-        return not x.is_leaf
-    return not (x.is_leaf or x._base.is_leaf) and _get_creation_meta(x) == CreationMeta.DEFAULT
-
-
 def _kept_for_backward(program: Program, x: Tensor, params: Sequence[Operand]) -> Tensor:
     """x itself if the result will do as well, and otherwise a copy."""
     slope = dict[Any, Any](zip(program.params, params, strict=True)).get(leak(program))
@@ -172,8 +166,7 @@ def _kept_for_backward(program: Program, x: Tensor, params: Sequence[Operand]) -
     return x.clone()
 
 
-# Function.apply spends microseconds on looking for transforms, which this one never meets.
-_apply_kernel: Any = super(Function, NonlinKernel).apply
+_apply_kernel = internals.bare_apply(NonlinKernel)
 
 
 class _Transformable(Function):
@@ -215,7 +208,7 @@ class _Transformable(Function):
             leaf: a.ndim - (dims[leaf] is not None) for leaf, a in given.items() if isinstance(a, Tensor)
         }
         rank = max(ranks.values())
-        with forward_ad._set_fwd_grad_enabled(True):
+        with internals.forward_mode_enabled(True):
             for leaf, own in ranks.items():
                 a = given[leaf]
                 if dims[leaf] is not None:

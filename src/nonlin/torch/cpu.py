@@ -7,12 +7,11 @@ import mmap
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
 from nonlin.backends import selection
 from nonlin.backends.cpu import planning
 from nonlin.backends.cpu.driver import Axis
-from nonlin.torch import jobs
+from nonlin.torch import internals, jobs
 from nonlin.torch.launch import Launch, Layout, Task, arrange
 from nonlin.torch.operands import Operand
 
@@ -32,7 +31,9 @@ def planned(task: Task, operands: Sequence[Operand]) -> Launch:
     axes = [_evenly_tiled(axis) for axis in plan.axes] if shared and plan.tiles < _FEW_TILES else plan.axes
     job = planning.Plan.of(plan.kernel, axes).job(arrangement.offsets)
     allocators = [_allocator(layout) for layout in arrangement.results]
-    launch = jobs.launcher(job, operands, allocators, arrangement.sources, shared, work.precision, target)
+    launch = jobs.launcher(
+        plan, job, operands, allocators, arrangement.sources, shared, work.precision, target
+    )
     return arrangement.completed(launch)
 
 
@@ -44,7 +45,7 @@ def _evenly_tiled(axis: Axis) -> Axis:
 
 
 def _allocator(layout: Layout) -> Callable[[], Tensor]:
-    new = functools.partial(_empty_strided_cpu, *layout)  # Inductor's, which spares the dispatcher.
+    new = functools.partial(internals.empty_on_cpu, *layout)
     size = math.prod(layout.shape) * layout.dtype.itemsize
     if size <= _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return new

@@ -5,16 +5,11 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch._C import (
-    DispatchKey,
-    _dispatch_tls_is_dispatch_key_included,
-    _is_torch_function_mode_enabled,
-    _len_torch_dispatch_stack,
-)
 
 from nonlin.backends import selection
 from nonlin.graph.program import Program
 from nonlin.torch import cpu, cuda, portable
+from nonlin.torch.internals import is_watched, view_tensor
 from nonlin.torch.launch import Launch, Task
 from nonlin.torch.operands import FLOATS, PLAIN, Operand, common_type, compute_type, layouts
 
@@ -36,14 +31,7 @@ class Kernels(Protocol):
 def kernels_for(device: torch.device) -> Kernels | None:
     if cuda.serves(device):
         return cuda
-    return cpu if device.type == "cpu" and selection.cpu_target() else None
-
-
-def is_watched() -> bool:
-    """Whether a mode is active, such as a tracer or a FLOP counter, that would not see a kernel run."""
-    return _len_torch_dispatch_stack() > 0 or (
-        _is_torch_function_mode_enabled() and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
-    )
+    return cpu if device.type == "cpu" and selection.cpu_target() and view_tensor() else None
 
 
 def launched(

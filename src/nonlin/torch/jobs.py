@@ -5,10 +5,7 @@ tensors through DLPack's exchange interface, and reaches the threads through PyT
 """
 
 import array
-import ctypes
-import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -16,39 +13,25 @@ from torch import Tensor
 from nonlin.backends.cpu import builtin, jit
 from nonlin.backends.cpu.driver import MOST_OPERANDS, Job, tile_runner
 from nonlin.backends.cpu.ir import Value
+from nonlin.backends.cpu.planning import Plan
 from nonlin.backends.cpu.python_calls import BuiltinBuilder
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.precision import Precision
+from nonlin.torch import internals
+from nonlin.torch.internals import BYTE_OFFSET, CPU_DEVICE, DATA, DEVICE, RANK_AND_DTYPE, SHAPE, STRIDES
 from nonlin.torch.launch import Launch
 from nonlin.torch.operands import Operand, span
-
-# From dlpack.h: the words of a DLTensor, a word of DLPackExchangeAPI, and two enumerations.
-_DATA, _DEVICE, _RANK_AND_DTYPE, _SHAPE, _STRIDES, _BYTE_OFFSET = range(6)
-_VIEW_TENSOR = 5
-_CPU = 1
-_TYPE_CODES = {torch.float16: 2, torch.float32: 2, torch.float64: 2, torch.bfloat16: 4, torch.bool: 6}
 
 _NUMBER = 0  # No tensor has this word for its rank and dtype.
 _METHODS = {name: getattr(Tensor, name) for name in ("is_neg", "storage_offset", "untyped_storage")}
 _METHODS["nbytes"] = torch.UntypedStorage.nbytes
 
 
-def _view_tensor() -> int:
-    return builtin.capsule_function(Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api", _VIEW_TENSOR)
-
-
-def _parallel_for() -> int:
-    """A pool of nonlin's own would fight with PyTorch's."""
-    files = Path(torch.__file__).with_name("lib").glob("*torch_cpu.*")
-    (library,) = (file for file in files if file.suffix in (".so", ".dylib", ".dll"))
-    return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0
-
-
 def _expected(a: Operand) -> list[int]:
     """The words that `_Builder.checked_address` reads."""
     if not isinstance(a, Tensor):
         return [_NUMBER]
-    (kind,) = struct.unpack("q", struct.pack("iBBH", a.ndim, _TYPE_CODES[a.dtype], 8 * a.itemsize, 1))
+    kind = internals.rank_and_dtype(a)
     return [kind, a.itemsize, span(a), *(n for axis in zip(a.shape, a.stride(), strict=True) for n in axis)]
 
 
@@ -101,21 +84,21 @@ class _Builder(BuiltinBuilder):
 
     def look_at(self, tensor: Value) -> Value:
         """Fill the view, and say whether that worked. It does not for a sparse, nested or batched tensor."""
-        return self.code.call("i32", self.code.address(_view_tensor()), tensor, self.view).equals(0)
+        return self.code.call("i32", self.code.address(internals.view_tensor()), tensor, self.view).equals(0)
 
     def address_in_view(self) -> Value:
-        return self.view.word(_DATA).load() + self.view.word(_BYTE_OFFSET).load()
+        return self.view.word(DATA).load() + self.view.word(BYTE_OFFSET).load()
 
     def checked_address(self, tensor: Value, kind: Value) -> Value:
         """The job reads whatever is there, so nothing about the tensor is taken on trust."""
         view = self.view
         self.require(self.has_type(tensor, Tensor) | self.has_type(tensor, torch.nn.Parameter))
         self.require(self.look_at(tensor))
-        self.require(view.word(_DEVICE).load("i32").equals(_CPU))
-        self.require(view.word(_RANK_AND_DTYPE).load().equals(kind))
+        self.require(view.word(DEVICE).load("i32").equals(CPU_DEVICE))
+        self.require(view.word(RANK_AND_DTYPE).load().equals(kind))
         item, reach = self.next_note(), self.next_note()
-        with self.code.loop(0, view.word(_RANK_AND_DTYPE).load("i32").cast("sext", "i64")) as axis:
-            for field in _SHAPE, _STRIDES:
+        with self.code.loop(0, view.word(RANK_AND_DTYPE).load("i32").cast("sext", "i64")) as axis:
+            for field in SHAPE, STRIDES:
                 self.require(view.word(field).load("ptr").word(axis).load().equals(self.next_note()))
         self.require(self.ask_integer("is_neg", tensor).equals(0))
 
@@ -159,8 +142,12 @@ class _Builder(BuiltinBuilder):
             code.call("void", runner, 0, tiles, words)
         with code.when(shared):
             thread = self.python("ptr", "PyEval_SaveThread")
-            # It reports only exceptions, and the runner throws none.
-            code.call("i32", code.address(_parallel_for()), 0, tiles, 1, runner, words)
+            # A pool of nonlin's own would fight with PyTorch's, so without that there is one thread.
+            if parallel_for := internals.parallel_for():
+                # It reports only exceptions, and the runner throws none.
+                code.call("i32", code.address(parallel_for), 0, tiles, 1, runner, words)
+            else:
+                code.call("void", runner, 0, tiles, words)
             self.python("void", "PyEval_RestoreThread", thread)
 
 
@@ -170,6 +157,7 @@ def _definition(precision: Precision, target: Target) -> builtin.Definition:
 
 
 def launcher(
+    plan: Plan,
     job: bytes,
     operands: Sequence[Operand],
     allocators: Sequence[Callable[[], Tensor]],
@@ -180,4 +168,5 @@ def launcher(
 ) -> Launch:
     """The job has offsets for pointers. Unless it is `shared`, it runs on one thread and keeps the GIL."""
     notes = array.array("q", [*(word for a in operands for word in _expected(a)), *sources, shared])
-    return builtin.bound(_definition(precision, target), (job, notes.tobytes(), tuple(allocators)))
+    # The job holds only the kernel's address. The plan keeps the kernel itself alive.
+    return builtin.bound(_definition(precision, target), (job, notes.tobytes(), tuple(allocators), plan))

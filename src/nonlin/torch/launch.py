@@ -12,6 +12,7 @@ from nonlin.backends.cpu.planning import Work, broadcast_strides
 from nonlin.backends.cpu.signature import precision_of
 from nonlin.graph.program import Program
 from nonlin.shapes import Shape, half_length
+from nonlin.torch import standard
 from nonlin.torch.operands import Operand, Split, common_type, compute_type, result_types, shapes_of
 
 # Takes the operands and gives the results, or None if the operands are not laid out as it was planned for.
@@ -99,7 +100,10 @@ def arrange(
             own, kind = partial, compute_type(dtype)
         elif program.reduced[index]:
             own = tuple(1 if i == axis else size for i, size in enumerate(shape))
-        results.append(_in_order_of(x, own, kind))
+        if own == views[subject].shape and not program.summed_to:
+            results.append(Layout(own, standard.result_strides(program, views[subject]), kind))
+        else:
+            results.append(_in_order_of(None if standard.is_contiguous(program) else x, own, kind))
 
     if in_place:
         arrays, sources, results = [*arrays, arrays[0]], [*sources, 0], []
@@ -122,9 +126,9 @@ def arrange(
     return Arrangement(sums.added_to(work), results, sources, offsets, piece, totals)
 
 
-def _in_order_of(x: Tensor, shape: Shape, dtype: torch.dtype) -> Layout:
-    """A tensor without gaps, whose axes lie in memory as x's do."""
-    order, steps = list(range(len(shape))), x.stride()
+def _in_order_of(x: Tensor | None, shape: Shape, dtype: torch.dtype) -> Layout:
+    """A tensor without gaps, whose axes lie in memory as x's do. Without x it is contiguous."""
+    order, steps = list(range(len(shape))), () if x is None else x.stride()
     if len(steps) == len(shape) and 0 not in steps:
         order.sort(key=lambda axis: (-steps[axis], shape[axis] == 1))
     strides = (math.prod([shape[a] for a in order[order.index(axis) + 1 :]]) for axis in range(len(shape)))

@@ -1,13 +1,13 @@
 """A torch.nn.Module for any Activation, and a class for each function in the registry."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import _get_softmax_dim  # type: ignore[attr-defined]
 
 from nonlin.catalogue import get, names
 from nonlin.function import Activation
@@ -115,7 +115,9 @@ class _AlongDim(Generated):
 
 @torch.fx.wrap
 def _implicit_dim(name: str, x: Tensor) -> Any:
-    return _get_softmax_dim(name, x.ndim, 5)
+    """PyTorch's old rule for a softmax that was given no axis."""
+    warnings.warn(f"Implicit dimension choice for {name} has been deprecated: pass dim=", stacklevel=5)
+    return 0 if x.ndim in (0, 1, 3) else 1
 
 
 @torch.fx.wrap

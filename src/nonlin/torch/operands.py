@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
 
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Program
 from nonlin.shapes import Shapes, checked_shapes
+from nonlin.torch.internals import is_tracing, is_zero_tensor
 
 Operand: TypeAlias = Tensor | float
 
@@ -54,7 +54,7 @@ def layouts(operands: Sequence[Any]) -> tuple[Any, ...] | None:
 def _checked_address(a: Tensor) -> int:
     """That of the tensor's storage, or 0 if it has none. Raises where PyTorch's operations would crash."""
     wraps_another = type(a).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    if wraps_another or a.is_nested or not (a.is_cpu or a.is_cuda) or a._is_zerotensor() or _is_tracing():
+    if wraps_another or a.is_nested or not (a.is_cpu or a.is_cuda) or is_zero_tensor(a) or is_tracing():
         return 0
     try:
         storage = a.untyped_storage()
@@ -83,7 +83,7 @@ def common_type(program: Program, operands: Sequence[Operand]) -> torch.dtype:
     # A change in a parameter is an input, but must no more widen the result than the parameter does.
     inputs = zip(program.inputs, operands, strict=False)
     dtypes = [a.dtype for leaf, a in inputs if isinstance(a, Tensor) and not leaf.value.startswith("change")]
-    return functools.reduce(torch.promote_types, dtypes)
+    return functools.reduce(torch.promote_types, set(dtypes))  # Tracers record each promotion.
 
 
 def result_types(program: Program, dtype: torch.dtype) -> list[torch.dtype]:
@@ -96,7 +96,7 @@ def shapes_of(program: Program, operands: Sequence[Operand], axis: int | None) -
 
 
 def check_shapes(program: Program, operands: Sequence[Operand], axis: int | None) -> None:
-    if not _is_tracing():
+    if not is_tracing():
         shapes_of(program, operands, axis)
         return
     with warnings.catch_warnings(action="ignore"):  # The checks are not meant to become part of a trace.
@@ -154,5 +154,5 @@ def check_out(out: Any, result: Tensor) -> None:
     check_dense("out", out)
     if out.is_nested != result.is_nested:
         raise TypeError("out must be a nested tensor if the result is, and only then")
-    if not (_is_tracing() or out.is_nested) and out.shape != result.shape:
+    if not (is_tracing() or out.is_nested) and out.shape != result.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}")

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
 
 from nonlin.backends import portable
 from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program
+from nonlin.torch import standard
+from nonlin.torch.internals import is_tracing
 from nonlin.torch.operands import Operand, common_type, compute_type, result_types
 
 _SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow")
@@ -37,7 +38,7 @@ def _log1p(x: Tensor) -> Tensor:
     return rounded.log() + lost
 
 
-# ONNX lacks these. Its exporters refuse some, and write the others in forms that cancel near zero.
+# Exporters refuse some of these, and write the others in forms that cancel near zero.
 _FOR_EXPORT = _ELEMENTWISE | {
     "copysign": _copysign,
     "expm1": _expm1,
@@ -52,7 +53,7 @@ def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
         fits = dtype is torch.float64 or kind is torch.bool
         return torch.full((), value if fits else SINGLE.round(value), dtype=kind, device=x.device)
 
-    exporting = torch.compiler.is_exporting() or (_is_tracing() and torch.onnx.is_in_onnx_export())
+    exporting = torch.compiler.is_exporting() or is_tracing()
     elementwise = _FOR_EXPORT if exporting else _ELEMENTWISE
     if axis is None:
         return elementwise | {"const": const}
@@ -95,7 +96,7 @@ def run(program: Program, operands: Sequence[Operand], axis: int | None) -> list
             value = _spread(value, inputs)
         if index in program.summed_to:
             value = value.sum_to_size(leaves[program.summed_to[index]].shape)
-        value = _as(value, result_type)
+        value = _as(value.contiguous() if standard.is_contiguous(program) else value, result_type)
         results.append(value.clone() if any(value is other for other in (*operands, *results)) else value)
     return results
 
@@ -106,7 +107,7 @@ def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _spread(value: Tensor, inputs: list[Tensor]) -> Tensor:
     """The value at the inputs' common shape, which it lacks if it does not depend on them all."""
-    if _is_tracing():  # Shapes may differ when the trace runs.
+    if is_tracing():  # Shapes may differ when the trace runs.
         return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return]
     shape = torch.broadcast_shapes(*(a.shape for a in inputs))
     return value if value.shape == shape else value.expand(shape).clone()

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.fx.node import map_aggregate
 
 from nonlin.function.base import BY_KEY, Activation
 
@@ -18,8 +18,13 @@ def call(key: str, entry: str, *arguments: Any) -> Any:
             "model again, or save it with torch.export"
         )
     # Parameters select and check as numbers, so a compiled graph is specialised to them.
-    arguments = tree_map_only(torch.SymFloat, float, tree_map_only(torch.SymInt, int, arguments))
-    return getattr(BY_KEY[key], entry)(*arguments)
+    return getattr(BY_KEY[key], entry)(*map_aggregate(arguments, _as_number))
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, torch.SymInt):
+        return int(value)
+    return float(value) if isinstance(value, torch.SymFloat) else value
 
 
 def record_in_fx(proxy: torch.fx.Proxy, key: str, entry: str, *arguments: Any) -> Any:

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import is_grad_enabled
+from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
 from nonlin.graph.adjoint import follows_from_output, pullback
 from nonlin.graph.program import Program
-from nonlin.torch import autograd, devices
-from nonlin.torch.autograd import is_transformed
-from nonlin.torch.devices import LAUNCHES, is_watched
+from nonlin.torch import autograd, devices, internals
+from nonlin.torch.devices import LAUNCHES
+from nonlin.torch.internals import is_transformed, is_watched
 from nonlin.torch.launch import Launch, Task
 from nonlin.torch.operands import PLAIN, Split
 
@@ -83,6 +82,5 @@ class Nonlin(Function):
         return torch.cat(halves if split.gate_first else halves[::-1], split.axis), None
 
 
-# Function's own wrappers spend microseconds on looking for what this one never meets.
-_apply: Any = super(Function, Nonlin).apply
-Nonlin._backward_cls.apply = Nonlin.backward  # type: ignore[attr-defined]
+_apply = internals.bare_apply(Nonlin)
+internals.call_backward_directly(Nonlin)
