@@ -3,7 +3,7 @@ MARKS ?= slow or not slow
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo backprop gallery test test-slow test-gpu lint bench bench-gpu accuracy
+.PHONY: demo backprop gallery test test-slow test-gpu test-windows test-arm lint bench bench-gpu accuracy
 
 demo: .venv/demo.installed
 	$(BIN)/python -m nonlin compare digits --report build/demo/digits.html
@@ -21,6 +21,10 @@ test: .venv/test.installed
 
 test-slow: .venv/test.installed
 	$(BIN)/python -m pytest -q -n auto --dist loadgroup -m slow
+
+# Under Wine and QEMU. The script's first lines say what they need.
+test-windows test-arm: | $(BIN)/python
+	$(BIN)/python -m tools.other_platforms $(@:test-%=%) $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
