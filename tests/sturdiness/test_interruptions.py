@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 import nonlin
+from nonlin.backends.cpu import threads
 
 from .alone import alone
 
@@ -51,6 +52,7 @@ def test_while_llvm_and_python_hand_a_module_over():
 @alone
 def test_while_threads_start():
     x = np.ones(1_000_000, np.float32)
+    threads.usable_cpus = lambda: 1000
     for line in itertools.count():
         nonlin.set_num_threads(2 + line)
         reached = interrupted(lambda: nonlin.relu(x), ("threads.py",), line)

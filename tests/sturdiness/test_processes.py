@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import nonlin
+from nonlin.backends.cpu import threads
 from tests.support.processes import run_python
 
 from .alone import alone
@@ -43,6 +44,7 @@ def fork_during(work, check, times):
 @needs_fork
 @alone
 def test_a_child_forked_during_a_job_gets_threads_of_its_own():
+    threads.usable_cpus = lambda: 2
     nonlin.set_num_threads(2)
     x = np.linspace(-5, 5, 1_000_000)
     expected = nonlin.mish(x)

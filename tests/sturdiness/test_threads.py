@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 import nonlin
+from nonlin.backends.cpu import allowance, pool, threads
 from tests.support.processes import run_python
 
 from .alone import alone
 
 
 @pytest.fixture
-def restore_threads():
+def restore_threads(monkeypatch):
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 64)  # So that a small machine tests large teams.
     before = nonlin.get_num_threads()
     yield
     nonlin.set_num_threads(before)
@@ -68,9 +70,61 @@ def test_the_default_count_follows_the_environment():
         assert run_python(f"{pinned}; import nonlin; print(nonlin.get_num_threads())") == "1"
 
 
+V1, V2 = "2:memory:/other\n1:cpu,cpuacct:/pod/box\n", "0::/pod/box\n"
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "expected"),
+    [
+        (V2, {"pod/box/cpu.max": "150000 100000\n"}, 2),
+        (V2, {"pod/box/cpu.max": "max 100000\n", "pod/cpu.max": "300000 100000\n"}, 3),
+        (V2, {"cpu.max": "5000 100000\n"}, 1),
+        (V2, {"pod/box/cpu.max": "9000000 100000\n", "other/cpu.max": "100000 100000\n"}, 8),
+        (V1, {"cpu/pod/box/cpu.cfs_quota_us": "200000\n", "cpu/pod/box/cpu.cfs_period_us": "50000\n"}, 4),
+        (V1, {"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        (V1, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ("nonsense", {}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_cpus(memberships, files, expected, tmp_path, monkeypatch):
+    for name, content in {"memberships": memberships, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr(allowance, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(allowance, "_GROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert allowance.usable_cpus() == expected
+
+
+needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="pins itself to a CPU")
+
+
+@needs_affinity
+@alone
+def test_no_more_threads_start_than_there_are_cpus():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    nonlin.set_num_threads(16)
+    nonlin.mish(np.ones(1_000_000))
+    assert threading.active_count() == 1
+
+
+@needs_affinity
+@alone
+def test_a_caller_that_sleeps_on_a_slow_helper_is_woken():
+    """On one CPU, helpers are often descheduled in the middle of a tile."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    threads.usable_cpus = lambda: 64
+    pool._SPINS, pool._SPINS_PER_YIELD = 2, 1000
+    nonlin.set_num_threads(8)
+    x = np.linspace(-5, 5, 4_000_000)
+    expected = np.concatenate([nonlin.mish(piece) for piece in np.split(x, 1000)])
+    assert all(np.array_equal(nonlin.mish(x), expected) for _ in range(50))
+
+
 def test_only_large_arrays_start_threads():
     script = """
         import threading, numpy as np, nonlin
+        nonlin.backends.cpu.threads.usable_cpus = lambda: 64
         nonlin.mish(np.ones(1000)); nonlin.softmax(np.ones((30, 30)), axis=0)
         print(threading.active_count())
         nonlin.mish(np.ones(1_000_000))
@@ -110,6 +164,7 @@ def test_first_calls_may_race():
 @alone
 def test_the_count_may_change_during_calls():
     x = np.linspace(-5, 5, 400_000, dtype=np.float32)
+    threads.usable_cpus = lambda: 64
     expected = nonlin.tanh(x)
     with ThreadPoolExecutor(2) as callers:
         calls = [callers.submit(lambda: np.array_equal(nonlin.tanh(x), expected)) for _ in range(100)]

@@ -2,8 +2,13 @@
 
 import functools
 import os
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-from nonlin.backends.cpu import targets
+from nonlin.backends.cpu import jit, targets
+
+_Arguments = ParamSpec("_Arguments")
+_T = TypeVar("_T")
 
 PATHS = ("avx512", "avx2", "generic", "portable", "triton")
 
@@ -30,7 +35,30 @@ def cpu_target() -> targets.Target | None:
         raise RuntimeError(
             f"NONLIN_BACKEND is {forced!r}, which this processor cannot run; it can run {choices}"
         )
+    try:
+        jit.check_permission()
+    except jit.Forbidden as error:
+        if forced:
+            raise RuntimeError(f"NONLIN_BACKEND is {forced!r}, but {error}; it can run portable") from error
+        return None
     return runnable[forced] if forced else next(iter(runnable.values()), None)
+
+
+def chooses_path(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T]:
+    """Marks a function that asks for `cpu_target` and then compiles, before it writes anything.
+
+    A process can give up executable memory at any time. The function then runs again, and gets no target.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except jit.Forbidden:
+            cpu_target.cache_clear()
+        return function(*args, **kwargs)
+
+    return wrapper
 
 
 def backend() -> str:

@@ -3,7 +3,7 @@
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.driver import Job, tile_runner
 from nonlin.backends.cpu.ir import WORD, Function, Integer, Value
-from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function
+from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function, yield_cpu
 from nonlin.backends.cpu.targets import Target
 from nonlin.jax import internals as xla
 
@@ -71,7 +71,7 @@ def _share(frame: Value, job: Value, length: int, target: Target) -> None:
         _call_xla(frame, xla.API_SCHEDULE, code.address(_helper(target)), shared)
     _work(shared, target)
     with code.repeat(lambda: _add(shared.word(_TILES_DONE), 0) < tiles):
-        pass
+        yield_cpu(code)
     _leave(shared)
     code.give(code.address(0))
     code.place(alone)

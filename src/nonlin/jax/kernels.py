@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.backends import selection
 from nonlin.backends.cpu import jit, planning
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.nodes import Node, apply, substitute, to_listing
@@ -22,6 +23,7 @@ _FEWEST, _FEWEST_IN_ROWS = 2048, 128
 _JOBS: list[bytes] = []  # They keep their kernels for good, since XLA cannot unregister a custom call.
 
 
+@selection.chooses_path
 def lower(context: Any, operands: Sequence[Any], step: Step) -> Any:
     """The results of a custom call, or None if XLA's own operations should run the step."""
     target = target_for(step, [aval.dtype.name for aval in context.avals_in])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.backends import selection
 from nonlin.graph.program import Program
 from nonlin.ndarrays import protocol
 from nonlin.ndarrays.arguments import checked_out, prepare, real_array
@@ -14,6 +15,7 @@ from nonlin.ndarrays.shortcut import through_copy
 from nonlin.shapes import Shape, half_length
 
 
+@selection.chooses_path
 def evaluate(
     program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int | None, out: Any
 ) -> Any:
@@ -62,6 +64,7 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
     return x[(*before, slice(half))], x[(*before, slice(half, None))]
 
 
+@selection.chooses_path
 def evaluate_joined(
     program: Program, inputs: Sequence[Any], params: Sequence[Any], axis: int, out: Any
 ) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.backends import portable, selection
-from nonlin.backends.cpu import planning, summing, threads
+from nonlin.backends.cpu import jit, planning, summing, threads
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.nodes import Node
 from nonlin.ndarrays.arguments import Array, Call, DType, compute_type, name_of
@@ -146,8 +146,14 @@ def _run_in_blocks(
         pieces = [out[index] for out in outs]
         native = [a if a.dtype.isnative else np.empty(a.shape, a.dtype.type) for a in pieces]
         if target:
-            _run_kernel(call, blocks + native, sums._replace(shape=blocks[0].shape), target)
-        else:
+            try:
+                _run_kernel(call, blocks + native, sums._replace(shape=blocks[0].shape), target)
+            except (
+                jit.Forbidden
+            ):  # The call cannot start again, as earlier blocks may have replaced its input.
+                target, wanted = None, _kernel_types(call, None)
+                blocks = list(map(np.ndarray.astype, blocks, wanted))
+        if not target:
             _run_portably(call, blocks, native, sums._replace(shape=blocks[0].shape))
         for piece, result in zip(pieces, native, strict=True):
             if result is not piece:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from nonlin.backends.cpu import threads
+from nonlin.backends.cpu import jit, threads
 from nonlin.backends.cpu.planning import Plan
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.caching import cached_property
@@ -57,8 +57,12 @@ class Recipe:
             outs = [ndarray(shape, dtype, None, 0, strides) for shape, dtype, strides in self.outputs]
         if self.conversions:
             operands = [_converted(a, self.conversions.get(i)) for i, a in enumerate(operands)]
-        threads.prepare(self.plan.tiles, self.target)
-        self._launch(*operands, *outs)
+        try:
+            threads.prepare(self.plan.tiles, self.target)
+            self._launch(*operands, *outs)
+        except jit.Forbidden:
+            RECIPES.clear()  # The call is about to be repeated, and must not come here again.
+            raise
         if self.totals:
             return [self.totals[i].of(out) if i in self.totals else out for i, out in enumerate(outs)]
         return outs

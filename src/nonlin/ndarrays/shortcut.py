@@ -246,6 +246,7 @@ def _decline(inputs: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> None
     return None
 
 
+@selection.chooses_path
 def _build(program: Program, dtype: DType) -> Shortcut:
     target, name = selection.cpu_target(), name_of(dtype)
     shapes_differ = any(program.reduced) or program.row_inputs or any(program.parameter_gradients)

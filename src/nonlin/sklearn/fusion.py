@@ -40,6 +40,7 @@ def buffer(rows: int, columns: int, dtype: DType) -> Array:
     return np.ndarray((rows, columns), dtype, raw, -address_of(raw) % _CACHE_LINE)
 
 
+@selection.chooses_path
 def fuse(
     inputs: Mapping[Node, Array], outputs: Sequence[tuple[Node, Array]], axis: int | None = None
 ) -> Step:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nonlin.backends import selection
 from nonlin.backends.cpu import planning, threads
 from nonlin.backends.cpu.signature import ITEM_BYTES
 from nonlin.backends.cpu.targets import Target
@@ -20,6 +21,7 @@ from nonlin.staging.step import Step
 _ALIGNMENT = 64  # TensorFlow requires it of a tensor's memory.
 
 
+@selection.chooses_path
 def run(step: Step, operands: Sequence[Any]) -> list[Any] | None:
     """The step's results, or None if no kernel can compute them."""
     if not all(isinstance(a, np.ndarray) or "device:CPU" in a.backing_device for a in operands):

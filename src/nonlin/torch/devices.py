@@ -60,6 +60,7 @@ def find(task: Task, operands: Sequence[Any]) -> Launch | None:
     return launch
 
 
+@selection.chooses_path
 def _planned(task: Task, operands: Sequence[Operand]) -> Launch | None:
     program = task.program
     x = operands[program.operands.index(program.subject)]

@@ -27,6 +27,19 @@ _serial_numbers = itertools.count()
 _compiled = 0
 
 
+class Forbidden(PermissionError):
+    """The system does not let this process make memory executable."""
+
+
+def check_permission() -> None:
+    """LLVM would not report it, and the first call would crash."""
+    with compiling:
+        try:
+            llvm.check_jit_execution()
+        except OSError as error:
+            raise Forbidden("this process may not run generated code") from error
+
+
 class Code:
     """A compiled function. Its address is valid for as long as this object lives."""
 
@@ -67,9 +80,11 @@ def new_function(purpose: str, returns: str, *arguments: str) -> Function:
 
 def target_machine(target: Target) -> Any:
     features = ",".join(f"+{feature}" for feature in target.features)
-    # The small code model reaches constants from the program counter, and so frees registers.
+    # The small code model reaches constants from the program counter, and so frees registers. On Windows
+    # it would give COFF objects, which LLVM cannot load reliably, and could not reach the stack probe.
+    reloc, model = ("default", "jitdefault") if "windows" in target.triple else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        features=features, opt=2, reloc="pic", codemodel="small", jit=True
+        features=features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
@@ -132,6 +147,7 @@ def compile_owned(code: Function, target: Target) -> Code:
     global _compiled
     with compiling:
         _free_unowned()
+        check_permission()
         if (_compiled + 1) % mappings.CHECK_EVERY == 0:
             mappings.check_room()
         _compiled += 1

@@ -7,6 +7,7 @@ import os
 import threading
 
 from nonlin.backends.cpu import builtin, jit, pool
+from nonlin.backends.cpu.allowance import usable_cpus
 from nonlin.backends.cpu.pool import MOST_THREADS, Word
 from nonlin.backends.cpu.targets import Target
 
@@ -25,7 +26,10 @@ _started = 0
 
 
 def set_num_threads(count: int) -> None:
-    """Use up to `count` threads on large arrays. Results do not depend on it."""
+    """Use up to `count` threads on large arrays, but no more than the usable CPUs.
+
+    Results do not depend on it.
+    """
     global _requested
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise TypeError(f"the number of threads must be an integer, not {count!r}")
@@ -43,14 +47,14 @@ def get_num_threads() -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), MOST_THREADS)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MOST_THREADS)
+    return min(usable_cpus(), MOST_THREADS)
 
 
 def start(target: Target) -> None:
     global _started
     with _changing:
-        count = get_num_threads()
+        count = min(get_num_threads(), usable_cpus())
+        _give_lock(pool.CALLER)
         with contextlib.suppress(RuntimeError):  # No more threads to be had: callers manage without.
             while _started < count - 1:
                 _start_helper(target, _started + 1)
@@ -59,9 +63,15 @@ def start(target: Target) -> None:
         ready_caller.value = pool.caller(target)
 
 
+def _give_lock(number: int) -> None:
+    """A thread sleeps by waiting for its lock, so the lock starts out taken."""
+    if not state[word := Word.SLEEPERS + 2 * number + 1]:
+        _acquire_lock(lock := _allocate_lock(), 1)
+        state[word] = lock
+
+
 def _start_helper(target: Target, number: int) -> None:
-    lock = state[Word.HELPERS + 2 * number + 1] = _allocate_lock()
-    _acquire_lock(lock, 1)
+    _give_lock(number)
     life = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(pool.helper(target))
     threading.Thread(target=life, args=(state, number), name=f"nonlin-{number}", daemon=True).start()
 
