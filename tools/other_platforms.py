@@ -109,8 +109,12 @@ def main(platform, *arguments):
         *(arguments or TESTS),
     ]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
-    # Wine's Python cannot start without a pipe or a terminal for its input.
-    return subprocess.run(pytest, cwd=ROOT, env=environment, input=b"").returncode
+    # Under Wine, Python cannot start if one of its streams is a file.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(pytest, cwd=ROOT, env=environment, **pipes) as tests:
+        while output := tests.stdout.read1():
+            os.write(sys.stdout.fileno(), output)
+    return tests.returncode
 
 
 if __name__ == "__main__":
