@@ -48,6 +48,41 @@ def test_series_align_by_label_and_columns_keep_their_dtypes():
     assert nonlin.relu(pd.Series([1.0, None], dtype="Float64")).isna().tolist() == [False, True]
 
 
+SERIES = pd.Series([1.0, 2.0, 3.0], index=list("abc"))
+FRAME = pd.DataFrame(X[:3], index=list("abc"), columns=list("uvw"))
+SQUARE = xr.DataArray(X[:3], dims=("row", "column"), coords={"row": list("abc")})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: nonlin.softmax(SERIES, where=SERIES[::-1] > 1),
+        lambda: nonlin.softmax.backward(FRAME[list("wvu")], FRAME),
+        lambda: nonlin.logsumexp.backward(SERIES, FRAME, axis=0),
+        lambda: nonlin.logsumexp.backward(SERIES[::-1], FRAME, axis=1),
+        lambda: nonlin.softmax(SQUARE, where=SQUARE.T > -2),
+        lambda: nonlin.softmax.backward(SQUARE[::-1], SQUARE),
+        lambda: nonlin.swish.backward(SQUARE, SQUARE, beta=SQUARE[:, 0], wrt="beta"),
+        lambda: nonlin.relu.gated(SERIES, SERIES[::-1], out=np.empty(3)),
+    ],
+)
+def test_pairing_by_position_never_goes_against_the_labels(call):
+    with pytest.raises(ValueError, match="labels differ"):
+        call()
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, -2])
+def test_a_gradient_for_each_row_has_the_other_axis_labels(axis):
+    expected = nonlin.logsumexp.backward(X[:3].sum(axis), X[:3], axis=axis)
+    for x in FRAME, SQUARE:
+        np.testing.assert_allclose(nonlin.logsumexp.backward(x.sum(axis=axis % 2), x, axis=axis), expected)
+
+
+def test_a_masked_parameter_does_not_leak_into_a_row():
+    with pytest.raises(TypeError, match="hidden values"):
+        nonlin.softmax(X, where=np.ma.masked_less(X, 0) < 2)
+
+
 def test_a_dataset():
     dataset = xr.Dataset({"a": ("row", [-1.0, 2.0]), "b": ("row", [3.0, -4.0])})
     xr.testing.assert_equal(nonlin.relu(dataset), dataset.clip(min=0))

@@ -10,6 +10,7 @@ from nonlin.graph.program import Program
 from nonlin.ndarrays import protocol
 from nonlin.ndarrays.arguments import checked_out, prepare, real_array
 from nonlin.ndarrays.execution import execute
+from nonlin.ndarrays.labels import check_labels
 from nonlin.ndarrays.recipes import RECIPES, key_of, remember
 from nonlin.ndarrays.shortcut import through_copy
 from nonlin.shapes import Shape, half_length
@@ -32,7 +33,9 @@ def evaluate(
     elif out is None and any(map(protocol.overrides, operands)):
         return protocol.delegate(evaluate, program, inputs, params, axis)
     else:
-        protocol.check_masks(program, inputs)
+        protocol.check_masks(program, operands)
+        if out is not None:
+            check_labels(program, operands, axis)
         call = prepare(program, inputs, params, axis)
         results, recipe = execute(
             call, None if out is None else [checked_out(out, call.result_shapes[0], call.result_types[0])]

@@ -9,6 +9,7 @@ import numpy as np
 
 from nonlin.graph.program import Program
 from nonlin.ndarrays.arguments import Array, prepare
+from nonlin.ndarrays.labels import check_labels
 
 Evaluate = Callable[..., Any]  # The adapter's, which imports this module.
 
@@ -84,6 +85,7 @@ def delegate(
 
 def _whole(evaluate: Evaluate, program: Program, arguments: list[Any], axis: int | None) -> Any:
     """Calls that are not elementwise. Operands pair up by position, and x lends its labels."""
+    check_labels(program, arguments, axis)
     x = arguments[program.inputs.index(program.subject)]
     if is_chunked(x) and axis is not None and len(program.outputs) == 1 and not program.summed_to:
         return _by_chunks(evaluate, program, arguments, x, axis)
@@ -125,9 +127,9 @@ def _is_masked(value: Any) -> bool:
     return isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.isMaskedArray(value)
 
 
-def check_masks(program: Program, inputs: Sequence[Any]) -> None:
+def check_masks(program: Program, operands: Sequence[Any]) -> None:
     sums = program.rowwise or any(program.parameter_gradients)
-    if sums and any(map(_is_masked, inputs)):
+    if sums and any(map(_is_masked, operands)):
         raise TypeError("a masked array's hidden values would be summed: pass x.data, with where=~x.mask")
 
 
