@@ -95,7 +95,7 @@ def test_module_learns_a_users_parameter():
 
     module = nt.Module(wave.with_params(rate=[1.0, 1.0], shift=[0.0, 1.0]), learn=["rate"])
     assert repr(module) == "Module(wave, learn=['rate'])"
-    assert list(module.state_dict()) == ["rate"]
+    assert list(module.state_dict()) == ["rate", "shift"]
     x, optimiser = torch.rand(50, 2), torch.optim.SGD(module.parameters(), lr=2)
     for _ in range(100):
         optimiser.zero_grad()
@@ -110,3 +110,46 @@ def test_module_learns_a_users_parameter():
 def test_module_names_a_parameter_that_it_cannot_learn():
     with pytest.raises(ValueError, match="did you mean 'beta'"):
         nt.Module("swish", learn=["bet"])
+
+
+def with_arrays(array):
+    fixed = nt.Module("prelu", weight=array([0.1, 0.2]))
+    return nn.Sequential(fixed, nt.Module("swish", learn="beta", beta=array([2.0, 3.0])))
+
+
+def expected_with_arrays(x):
+    y = torch.where(x > 0, x, x * torch.tensor([0.1, 0.2]))
+    return y * torch.sigmoid(y * torch.tensor([2.0, 3.0]))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize(("array", "keys"), [(torch.tensor, slice(None)), (np.array, slice(1, None))])
+def test_a_module_built_on_the_meta_device_loads(array, keys, assign):
+    """Without its first key, the checkpoint is one of release 0.1.0."""
+    checkpoint, x = dict(list(with_arrays(array).state_dict().items())[keys]), torch.randn(9, 2)
+    with torch.device("meta"):
+        model = with_arrays(array)
+    (model if assign else model.to_empty(device="cpu")).load_state_dict(checkpoint, assign=assign)
+    assert_close(model(x), expected_with_arrays(x))
+
+
+def test_leaving_the_meta_device_and_resetting_give_the_first_values():
+    with torch.device("meta"):
+        model = with_arrays(np.array)
+    x = torch.randn(9, 2)
+    assert_close(model.to_empty(device="cpu")(x), expected_with_arrays(x))
+    for module in model:
+        for tensor in module.state_dict().values():
+            tensor.zero_()
+        module.reset_parameters()
+    assert_close(model(x), expected_with_arrays(x))
+
+
+def test_values_that_were_never_known_are_not_made_up():
+    with torch.device("meta"):
+        model = with_arrays(torch.tensor)
+    assert model.to_empty(device="cpu")(-torch.ones(2)).isnan().all()
+    with pytest.raises(RuntimeError, match="first value is unknown"):
+        model[0].reset_parameters()
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.weight"):
+        model.load_state_dict({"1.beta": torch.ones(2)})

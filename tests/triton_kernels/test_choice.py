@@ -67,10 +67,6 @@ def test_forcing_triton_needs_a_gpu_or_the_interpreter_but_not_for_numpy():
     assert output.startswith("triton 0.865098\nNONLIN_BACKEND is 'triton', which cannot run on cpu")
 
 
-class OnGpu(torch.Tensor):
-    is_cuda = True
-
-
 class Holder(nn.Module):
     def __init__(self):
         super().__init__()
@@ -93,7 +89,8 @@ def test_an_accelerated_model_that_moves_to_a_gpu_runs_what_it_ran_before(kind):
     x, original = torch.linspace(-9, 9, 64), kind()
     model = nonlin.torch.accelerate(copy.deepcopy(original))
     with mock.patch.object(devices, "_planned", side_effect=LookupError):
-        assert torch.equal(model(x.as_subclass(OnGpu)), original(x))
+        with mock.patch.object(torch.Tensor, "is_cpu", False, create=True):
+            assert torch.equal(model(x), original(x))
         with pytest.raises(LookupError):
             model(x)
     assert (list(model.state_dict()), list(model.children())) == (list(original.state_dict()), [])
@@ -101,5 +98,6 @@ def test_an_accelerated_model_that_moves_to_a_gpu_runs_what_it_ran_before(kind):
 
 def test_accelerate_leaves_a_model_that_is_on_a_gpu():
     model, weight = nn.Sequential(nn.Mish()), mock.Mock(device=GPU, is_meta=False)
-    with mock.patch.object(model, "parameters", lambda: [weight]), mock.patch.object(cuda, "serves"):
-        assert type(nonlin.torch.accelerate(model)[0]) is nn.Mish
+    with mock.patch.object(model, "parameters", lambda: [weight]):
+        nonlin.torch.accelerate(model)
+    assert vars(model[0]).keys() == vars(nn.Mish()).keys()

@@ -1,10 +1,11 @@
-"""PyTorch: a module for each function, and swapping them into a model."""
+"""PyTorch: a module for each function, and speeding up or changing a model's activations."""
 
 from typing import Any
 
 from nonlin.catalogue import get
+from nonlin.torch.acceleration import accelerate
 from nonlin.torch.modules import CLASSES, Module
-from nonlin.torch.swapping import accelerate, replace
+from nonlin.torch.replacement import replace
 
 __all__ = ["Module", "accelerate", "replace"]
 __all__ += CLASSES

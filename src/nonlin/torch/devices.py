@@ -5,11 +5,13 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function_unary
 
 from nonlin.backends import selection
 from nonlin.graph.program import Program
 from nonlin.torch import cpu, cuda, portable
-from nonlin.torch.internals import is_watched, view_tensor
+from nonlin.torch.internals import is_transformed, is_watched, view_tensor
 from nonlin.torch.launch import Launch, Task
 from nonlin.torch.operands import FLOATS, PLAIN, Operand, common_type, compute_type, layouts
 
@@ -32,6 +34,19 @@ def kernels_for(device: torch.device) -> Kernels | None:
     if cuda.serves(device):
         return cuda
     return cpu if device.type == "cpu" and selection.cpu_target() and view_tensor() else None
+
+
+def is_ordinary(x: Any) -> bool:
+    """Whether x is a dense float tensor on the CPU, and nothing but reverse mode follows its operations."""
+    return (
+        not is_compiling()
+        and type(x) in PLAIN
+        and not has_torch_function_unary(x)
+        and x.is_cpu
+        and x.dtype in FLOATS
+        and x.layout is torch.strided
+        and not (x.is_nested or is_transformed() or is_watched())
+    )
 
 
 def launched(

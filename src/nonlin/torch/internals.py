@@ -7,6 +7,7 @@ a question that PyTorch cannot be asked gets the answer that leads to the more g
 import contextlib
 import ctypes
 import functools
+import operator
 import pkgutil
 import struct
 import sys
@@ -106,6 +107,33 @@ def call_backward_directly(function: type[Function]) -> None:
     """Has autograd call a Function's `backward` without first looking for its other spellings."""
     if node := getattr(function, "_backward_cls", None):
         node.apply = function.backward
+
+
+_saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_hooks", _assume_so)
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Whether something, such as a checkpoint, decides how tensors are kept for backward."""
+    return torch.is_grad_enabled() and _saved_tensor_hooks(False) is not None
+
+
+# Modules.
+
+# What PyTorch calls in a module's place, if it is not None. It is there for `Module.compile`.
+CALL_OVERRIDE = "_compiled_call_impl"
+# The methods that run a module with its hooks, and that copy it for DataParallel.
+MODULE_CALL, MODULE_REPLICATE = "_call_impl", "_replicate_for_data_parallel"
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_own_hooks = operator.attrgetter(*_HOOKS)
+_has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", _assume_so)
+CAN_INTERCEPT = all(
+    hasattr(torch.nn.Module(), name) for name in (CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE, *_HOOKS)
+)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call of the module has more to do than to run its forward."""
+    return any(_own_hooks(module)) or bool(_has_global_hooks())
 
 
 # What generated code reads and calls. From dlpack.h: the words of a DLTensor, and two enumerations.

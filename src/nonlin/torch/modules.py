@@ -1,6 +1,7 @@
 """A torch.nn.Module for any Activation, and a class for each function in the registry."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
@@ -65,7 +66,53 @@ class Module(nn.Module):
             if name in self.learn:
                 self.register_parameter(name, nn.Parameter(tensor.detach().clone()))
             else:
-                self.register_buffer(name, tensor.clone(), persistent=False)
+                self.register_buffer(name, tensor.clone())
+
+    def _first_value(self, name: str) -> Tensor | None:
+        """What the module was given, unless that was a meta tensor, which has a shape but no values."""
+        value = self.activation.params[name]
+        if not isinstance(value, Tensor):
+            return torch.tensor(np.array(value), device="cpu")
+        return None if value.is_meta else value.detach()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Set the parameters and buffers to the values that the module was given."""
+        for name in self._held:
+            if (value := self._first_value(name)) is not None:
+                getattr(self, name).copy_(value)
+            elif not getattr(self, name).is_meta:
+                raise RuntimeError(
+                    f"{name} of {self.activation.name} was given as a meta tensor, so its first value is "
+                    "unknown: give a NumPy array or a CPU tensor, or load a state_dict"
+                )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        """Leaving the meta device, as in `to_empty`, would otherwise give memory that holds anything."""
+        without_values = [name for name in self._held if getattr(self, name).is_meta]
+        super()._apply(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
+        with torch.no_grad():
+            for name in without_values:
+                value = self._first_value(name)
+                getattr(self, name)[...] = math.nan if value is None else value
+        return self
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Checkpoints of release 0.1.0 lack the buffers, as does one saved before `replace`."""
+        for name, buffer in self.named_buffers(recurse=False):
+            if name in self._held and (value := self._first_value(name)) is not None:
+                state_dict.setdefault(
+                    prefix + name, value.to(buffer.dtype, copy=True) if buffer.is_meta else buffer
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if name in self._held:
+                self.register_buffer(name, buffer)  # In a pickle of release 0.1.0 it is not persistent.
 
     def forward(self, input: Tensor) -> Tensor:
         own = {name: getattr(self, name) for name in self._held}
@@ -86,7 +133,6 @@ class Generated(nn.Module):
     twin: ClassVar[type[nn.Module] | None] = None  # The class in torch.nn that it stands in for.
     keywords: ClassVar[tuple[str, ...]]  # The attributes that are parameters of the function.
     inplace = False
-    replaced: nn.Module | None = None  # What `accelerate` took out, which still serves CUDA tensors.
 
     def settings(self) -> dict[str, Any]:
         found = {}
@@ -121,7 +167,7 @@ def _implicit_dim(name: str, x: Tensor) -> Any:
 
 
 @torch.fx.wrap
-def _by_channel(weight: Tensor, x: Tensor) -> Tensor:
+def by_channel(weight: Tensor, x: Tensor) -> Tensor:
     """PReLU's weight, shaped to broadcast along axis 1."""
     if x.ndim < 2:
         return weight.squeeze()
@@ -152,7 +198,7 @@ class _PReLU(Generated):
 
     def forward(self, input: Tensor) -> Tensor:
         out = input if self.inplace else None
-        return self.activation(input, out=out, weight=_by_channel(self.weight, input))  # type: ignore[no-any-return]
+        return self.activation(input, out=out, weight=by_channel(self.weight, input))  # type: ignore[no-any-return]
 
 
 class _Softplus(Generated):
@@ -212,25 +258,12 @@ def _from_formula(activation: Activation) -> dict[str, Any]:
     return {"__init__": __init__, "extra_repr": extra_repr, "keywords": keywords}
 
 
-def _deferring(own: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
-    """A model may move to a GPU after `accelerate`, and there Triton takes longer to launch than PyTorch."""
-
-    def forward(self: Any, input: Tensor) -> Tensor:
-        if self.replaced is None or not isinstance(input, Tensor) or not input.is_cuda:
-            return own(self, input)
-        # The twin's code reads this module's settings, which may have changed since.
-        return self.twin.forward(self, input) if self.twin else self.replaced.forward(input)  # type: ignore[no-any-return]
-
-    return forward
-
-
 def _generate(activation: Activation, twin: Any) -> type[Generated]:
     spellings = {word.lower(): word for word in _SPELLINGS}
     title = "".join(spellings.get(word, word.capitalize()) for word in activation.name.split("_"))
     members = _like_twin(twin, activation) if twin else _from_formula(activation)
     members |= {"activation": activation, "__doc__": activation.__doc__, "__module__": "nonlin.torch"}
     base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
-    members["forward"] = _deferring(base.forward)
     return type(twin.__name__ if twin else title, (base,), members)
 
 

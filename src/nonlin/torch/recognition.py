@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch import nn
 
 from nonlin.catalogue import get
 from nonlin.function import Activation
+from nonlin.torch.devices import is_ordinary
 from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
@@ -67,16 +69,23 @@ _FUNCTIONS = {
 
 
 class StandIn:
-    """Takes the place of a function of PyTorch's, which still serves CUDA tensors and further arguments."""
+    """Takes the place of a function of PyTorch's, which still serves every call but the ordinary one."""
 
     def __init__(self, activation: Activation, original: Callable[..., Any]) -> None:
         self.activation, self.original = activation, original
         self.__name__ = activation.name
 
     def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or (isinstance(input, torch.Tensor) and input.is_cuda):
+        if args or kwargs or not is_ordinary(input):
             return self.original(input, *args, **kwargs)
         return self.activation(input)
+
+    def __eq__(self, other: object) -> bool:
+        """A module's forward may ask which function it was given."""
+        return bool(self.original == other)
+
+    def __hash__(self) -> int:
+        return hash(self.original)
 
     def __repr__(self) -> str:
         return f"nonlin.{self.activation!r}"
@@ -84,7 +93,7 @@ class StandIn:
 
 class Known(NamedTuple):
     activation: Activation  # With the settings that are plain values.
-    equivalent: nn.Module | None  # nonlin's module for the same thing, or None if it is nonlin's already.
+    ours: bool  # Whether it is nonlin's already.
     inplace: bool = False
     native: bool = True  # Whether it runs one of PyTorch's kernels, rather than a chain of them.
     mismatch: str | None = None  # Why nonlin's would not compute the same.
@@ -101,11 +110,11 @@ def _foreign_name(kind: type) -> str | None:
 
 def recognise(thing: Any) -> Known | None:
     if isinstance(thing, Activation):
-        return Known(thing, None)
+        return Known(thing, True)
     if type(thing) in (StandIn, Module):
-        return Known(thing.activation, None, getattr(thing, "inplace", False))
+        return Known(thing.activation, True, getattr(thing, "inplace", False))
     if type(thing) in CLASSES.values():
-        return _known(thing)._replace(equivalent=None)
+        return _known(thing)._replace(ours=True)
     if isinstance(thing, nn.Module):
         return _module(thing)
     function, keywords = thing, {}
@@ -116,6 +125,13 @@ def recognise(thing: Any) -> Known | None:
     signature = inspect.signature(twin)
     required = {name for name, a in signature.parameters.items() if a.default is a.empty or name == "dim"}
     return _module(twin(**keywords)) if required <= keywords.keys() <= signature.parameters.keys() else None
+
+
+def same_formula(a: Activation, b: Activation) -> bool:
+    """A user's formula is another object after pickling."""
+    if a._formula is b._formula:
+        return True
+    return a.name == b.name and a._formula.fingerprint(a._settings) == b._formula.fingerprint(b._settings)
 
 
 def _module(module: Any) -> Known | None:
@@ -132,7 +148,7 @@ def _module(module: Any) -> Known | None:
     if name is None:
         return None
     if name == "xielu":
-        return Known(get(name), module, mismatch="it learns its parameters in another form")
+        return Known(get(name), False, mismatch="it learns its parameters in another form")
     ours = next(kind for kind in CLASSES.values() if kind.activation.name == name)
     equivalent = ours(module.min, module.max) if name == "clipped_gelu" else ours()
     # timm's memory-efficient classes take `inplace` and ignore it.
@@ -142,10 +158,12 @@ def _module(module: Any) -> Known | None:
 
 
 def _known(module: Any) -> Known:
-    settings = {k: v for k, v in module.settings().items() if isinstance(v, float | str) or v is None}
+    settings = {k: v for k, v in module.settings().items() if isinstance(v, numbers.Real | str | None)}
+    if len(settings) < len(module.keywords):
+        return Known(module.activation, False, module.inplace, mismatch="one of its settings is not a number")
     if getattr(module, "dim", None) is not None:
         settings["axis"] = module.dim
     try:
-        return Known(module.function().with_params(**settings), module, module.inplace)
+        return Known(module.function().with_params(**settings), False, module.inplace)
     except ValueError as error:
-        return Known(module.activation, module, module.inplace, mismatch=str(error))
+        return Known(module.activation, False, module.inplace, mismatch=str(error))

@@ -1,0 +1,134 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+from torch.testing import assert_close
+
+import nonlin
+import nonlin.torch as nt
+
+
+def test_hooks_and_sharing_carry_over_from_an_accelerated_model():
+    shared, x, calls = nn.GELU(), torch.randn(4), []
+    model = nt.accelerate(nn.Sequential(shared, shared).eval())
+    handle = shared.register_forward_hook(lambda module, *_: calls.append(module))
+    nt.replace(model, "gelu", "mish")
+    assert_close(model(x), F.mish(F.mish(x)))
+    handle.remove()
+    model(x)
+    assert calls == [model[0], model[0]] and model[0] is model[1] and not model[0].training
+
+
+def test_a_model_that_is_one_activation():
+    model, x = nt.replace(nt.accelerate(nn.GELU()), "gelu", "mish"), torch.randn(4)
+    assert type(model) is nt.Mish
+    assert_close(model(x), F.mish(x))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("new", ["mish", nt.Module("mish")])
+def test_replace_reaches_the_transformers_fused_path(new):
+    model, expected = (
+        nn.Transformer(8, 2, 1, 1, 16, 0.0, f, batch_first=True).eval() for f in ("relu", F.mish)
+    )
+    expected.load_state_dict(model.state_dict())
+    model = copy.deepcopy(nt.replace(model, "relu", new))
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        assert_close(*(m(x, x, src_key_padding_mask=padding) for m in (model, expected)))
+
+
+def test_replace_goes_by_function_and_settings():
+    model = nn.Sequential(nn.LeakyReLU(0.2), nn.LeakyReLU(), nn.ReLU(True), nt.ReLU(), nn.Softmax(0))
+    nt.replace(model, "leaky_relu:negative_slope=0.2", "swish:beta=2")
+    nt.replace(model, nonlin.relu, "mish")
+    nt.replace(model, "softmax", "sparsemax")
+    assert [repr(module) for module in model] == [
+        "Swish(beta=2.0)",
+        "LeakyReLU(negative_slope=0.01)",
+        "Mish(inplace=True)",
+        "Mish()",
+        "Sparsemax(dim=0)",
+    ]
+
+
+def test_replace_knows_a_users_formula_after_pickling():
+    square, cube = (nonlin.activation(f, name="power") for f in (lambda x: x * x, lambda x: x * x * x))
+    model = pickle.loads(pickle.dumps(nn.Sequential(nt.Module(square), nt.Module(cube))))
+    assert [repr(module) for module in nt.replace(model, cube, "mish")] == ["Module(power)", "Mish()"]
+
+
+def test_replace_gives_each_place_its_own_weights():
+    model = nn.Sequential(nn.ReLU(), nn.Linear(2, 2), nn.ReLU()).double()
+    nt.replace(model, "relu", nt.Module("swish", learn=["beta"]))
+    assert model[0].beta is not model[2].beta and model[0].beta.dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("gelu", "mish", "holds no gelu.*it holds relu"), ("relu", "glu", "halves"), ("relu", "mihs", "mish")],
+)
+def test_a_failed_replace_changes_nothing(old, new, message):
+    model = nn.Sequential(nn.ReLU())
+    with pytest.raises(ValueError, match=message):
+        nt.replace(model, old, new)
+    assert type(model[0]) is nn.ReLU
+
+
+TOKENS = torch.arange(14).view(2, 7)
+wavy = nonlin.activation(lambda x: x + np.sin(x), name="wavy")
+
+
+def transformer(kind, auto=transformers.AutoModel):
+    sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, **sizes, intermediate_size=24, initializer_range=0.5)
+    return auto.from_config(config).eval()
+
+
+def reloaded(model, folder, **options):
+    model.save_pretrained(folder)
+    return type(model).from_pretrained(folder, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [("gpt2", "gelu_tanh", "relu"), ("llama", "silu", "gelu_tanh"), ("bert", "gelu", "swish")],
+)
+def test_a_saved_transformer_reloads_with_the_new_function(kind, old, new, tmp_path):
+    model = transformer(kind)
+    shared, settings = model.config, model.config.to_dict()
+    nt.replace(model, old, new)
+    assert_close(reloaded(model, tmp_path)(TOKENS)[0], model(TOKENS)[0], rtol=1e-4, atol=1e-4)
+    assert shared.to_dict() == settings
+
+
+@pytest.mark.parametrize(
+    ("change", "remedy"),
+    [
+        (lambda model: nt.replace(model, "gelu", wavy), {"hidden_act": "gelu"}),
+        (lambda model: nt.replace(model, "gelu", "leaky_relu:negative_slope=0.3"), {"hidden_act": "gelu"}),
+        (lambda model: nt.replace(model, "gelu", nt.Module("swish", learn="beta")), {"hidden_act": "gelu"}),
+        (lambda model: nt.replace(model.bert.encoder.layer[0], "gelu", "relu"), {"hidden_act": "gelu"}),
+        (lambda model: nt.replace(model, "tanh", "relu"), {"attn_implementation": None}),
+    ],
+    ids=["formula", "setting", "learned", "one layer", "written into the code"],
+)
+def test_what_a_configuration_cannot_name_saves_but_refuses_to_load(change, remedy, tmp_path):
+    model = transformer("bert", transformers.AutoModelForSequenceClassification)
+    change(model)
+    expected = model(TOKENS).logits
+    for part in model.bert, model:
+        with pytest.raises((KeyError, ValueError), match=r"nonlin\.torch\.replace changed this model"):
+            reloaded(part, tmp_path)
+    change(again := reloaded(model, tmp_path, **remedy))
+    assert_close(again(TOKENS).logits, expected)
+
+
+def test_a_second_replace_makes_a_configuration_loadable_again(tmp_path):
+    model = nt.replace(nt.replace(transformer("bert"), "gelu", wavy), wavy, "mish")
+    assert reloaded(model, tmp_path).config.hidden_act == "mish"
