@@ -1,5 +1,8 @@
 """Activation functions written once, differentiated and compiled: fast, and accurate on every float."""
 
+from nonlin import startup as _startup  # noqa: F401
+
+# isort: split
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -101,6 +101,7 @@ def test_names_stay_text(tmp_path):
         (["--target", "kind", "--activations", "mush"], "did you mean 'mish'"),
         (["--target", "kind", "--activations", "relu:beta=2"], "no parameter 'beta'"),
         (["--target", "kind", "--hidden", "wide"], "--hidden"),
+        (["--target", "kind", "--hidden", ",".join(["10000"] * 2000)], "GB of memory"),
         (["--target", "kind", "--task", "regression"], "row 2, column 'kind'"),
         (["--target", "kind", "--group", "kind"], "is the target"),
         (["--target", "kind", "--group", "site", "--ordered"], "choose one"),

@@ -1,16 +1,19 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 from sklearn.linear_model import LogisticRegression
 
 import nonlin
-from nonlin.comparison import execution
+from nonlin.comparison import cache, execution
 from nonlin.comparison.fingerprint import fingerprint
 from tests.comparison.samples import HEADER, as_csv, checkerboard, command, numbers, quick, rows
 
@@ -34,11 +37,43 @@ def test_the_cache_runs_only_what_is_new_or_damaged(tmp_path, trials):
     quick(X, Y, ["tanh"], cache=tmp_path)
     first, second, _ = sorted(tmp_path.iterdir())
     first.write_text('{"format": 1, "outc')
-    second.write_text(json.dumps(json.loads(second.read_text()) | {"format": 2}))
+    second.write_text(json.dumps(json.loads(second.read_text()) | {"format": cache.FORMAT + 1}))
     trials.clear()
     resumed = quick(X, Y, cache=tmp_path)
     assert len(trials) == 5
     assert numbers(resumed) == numbers(quick(X, Y))
+
+
+def rewrite(path, change):
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+
+
+DAMAGE = {
+    "another score": lambda path: rewrite(path, lambda e: e | {"outcome": e["outcome"] | {"score": 0.123}}),
+    "another type": lambda path: rewrite(path, lambda e: e | {"outcome": e["outcome"] | {"curve": "x"}}),
+    "written by 0.1.0": lambda path: rewrite(path, lambda e: {"format": 1, "outcome": e["outcome"]}),
+    "another entry": lambda path: shutil.copy(max(path.parent.iterdir()), path),
+    "a list": lambda path: path.write_text("[]"),
+    "deep": lambda path: path.write_text("[" * 100_000),
+    "binary": lambda path: path.write_bytes(b"\xff\0"),
+    "a folder": lambda path: (path.unlink(), path.mkdir()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_or_old_entry_is_run_again(tmp_path, trials, damage):
+    expected = numbers(quick(X, Y, "tanh", cache=tmp_path))
+    DAMAGE[damage](min(tmp_path.iterdir()))
+    trials.clear()
+    assert numbers(quick(X, Y, "tanh", cache=tmp_path)) == expected
+    assert len(trials) == 1
+
+
+def test_deleting_the_cache_during_a_run(tmp_path, monkeypatch):
+    expected, run, folder = numbers(quick(X, Y)), execution.run_trial, tmp_path / "cache"
+    monkeypatch.setattr(execution, "run_trial", lambda *args: shutil.rmtree(folder) or run(*args))
+    assert numbers(quick(X, Y, cache=folder)) == expected
+    assert len(list(folder.iterdir())) == 1
 
 
 def own(formula):
@@ -91,6 +126,47 @@ def model(activation): return helper()
         assert len(trials) == expected
 
 
+def test_a_fingerprint_is_the_same_in_every_process_and_sees_imported_code(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import dataclasses, functools, sys, numpy, nonlin
+from nonlin.comparison.fingerprint import fingerprint
+NAMES, OWN = {"a", "b", "c"}, nonlin.activation(lambda x, a=2.0: a * numpy.sin(x))
+@dataclasses.dataclass
+class Settings:
+    sizes: tuple = (1, 2)
+    @staticmethod
+    def has(name): return name in {"x", "y", "z"}
+def model(activation):
+    from network import width
+    return width(), NAMES, OWN, Settings(), numpy.tanh
+print(fingerprint(model))
+""")
+
+    def digest(width, hash_seed):
+        (tmp_path / "network.py").write_text(
+            f"import functools\n@functools.cache\ndef width(): return {width}"
+        )
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment)
+
+    assert digest(1, "1") == digest(1, "2") != digest(20, "1")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"wide": 9, "narrow": 2}, {"narrow": 2, "wide": 9}),
+        ({lambda: 1}, {lambda: 2}),
+        (lambda a, b: a, lambda b, a: b),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2], mask=[1, 0])),
+        (nonlin.relu, nonlin.relu.with_params(subgradient=0.5)),
+        (nonlin.step.with_surrogate(nonlin.sigmoid), nonlin.step.with_surrogate(nonlin.tanh)),
+    ],
+)
+def test_a_fingerprint_tells_apart(first, second):
+    assert fingerprint(first) != fingerprint(second)
+
+
 def test_a_fingerprint_sees_a_closure():
     def make(size):
         return lambda activation: size
@@ -118,6 +194,46 @@ def test_after_ctrl_c_the_same_command_goes_on(tmp_path, trials):
     kept = len(list(cache.glob("*.json")))
     assert command(*arguments, "--jobs", "1").exit_code == 0
     assert 0 < len(trials) == 70 - kept < 70
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize(("library", "as_module"), [("numpy", True), ("numpy", False), ("pandas", True)])
+def test_ctrl_c_while_the_command_is_importing(tmp_path, library, as_module):
+    (tmp_path / f"{library}.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    (tmp_path / "nonlin").write_text("from nonlin.cli import main; main()")
+    run = subprocess.run(
+        [sys.executable, *(["-m", "nonlin"] if as_module else [tmp_path / "nonlin"]), "compare", "digits"],
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(nonlin.__file__).parents[1])])},
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (run.returncode, run.stderr) == (130, "nonlin: interrupted\n")
+
+
+class Guesser:
+    """It draws from NumPy's global generator, and lets other threads run in between."""
+
+    def fit(self, x, y):
+        time.sleep(0.002)
+
+    def predict(self, x):
+        return np.random.randint(2, size=len(x))
+
+
+@pytest.mark.parametrize("options", [{}, {"model": lambda activation: Guesser()}])
+def test_threaded_dask_workers_give_the_same_numbers_and_restore_blas(options):
+    distributed = pytest.importorskip("distributed")
+    expected = numbers(quick(X, Y, cv=10, **options))
+    threads = {"processes": False, "protocol": "tcp://", "n_workers": 1, "threads_per_worker": 4}
+    with (
+        threadpoolctl.threadpool_limits(2, "blas"),
+        distributed.Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **threads) as client,
+    ):
+        before = threadpoolctl.threadpool_info()
+        assert numbers(quick(X, Y, cv=10, scheduler=client, **options)) == expected
+        assert threadpoolctl.threadpool_info() == before
 
 
 def test_a_dask_cluster_gets_the_data_once_and_survives_a_killed_worker(monkeypatch):

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from nonlin.cli import output
+from nonlin.startup import end_startup
 
 _TABLE, _EXPERIMENT, _RUNNING = "The table", "The experiment", "Running"
 
@@ -66,6 +67,7 @@ def compare(
             from nonlin.comparison.display import terminal
             from nonlin.comparison.loading import load
 
+            end_startup()
             if report is not None:
                 _check_report(report)
             if ordered and group is not None:

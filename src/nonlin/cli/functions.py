@@ -12,6 +12,7 @@ from rich.text import Text
 import nonlin
 from nonlin.cli import output
 from nonlin.facts.sheet import describe, outline
+from nonlin.startup import end_startup
 
 
 def list_functions() -> None:
@@ -58,6 +59,7 @@ def plot(
     from nonlin import plotting
 
     matplotlib.use("agg")
+    end_startup()
     with output.plain_errors():
         path = path or _unused(re.sub(r"[^\w.]+", "-", "-".join(names))[:80])
         output.check_destination(path)

@@ -13,7 +13,7 @@ from rich.console import Console, RenderableType
 
 def show(content: RenderableType) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may be beyond the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a name.
     # In a file or a pipe, nothing needs wrapping.
     Console(width=None if sys.stdout.isatty() else 240, highlight=False).print(content)
 
@@ -34,6 +34,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except ModuleNotFoundError:
         raise  # `main` says what to install.
+    except MemoryError as error:
+        fail(f"out of memory: {error}".removesuffix(": "))
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, TypeError, ImportError) as error:

@@ -1,43 +1,47 @@
 """Finished trials on disk: one JSON file each, named by everything that its result depends on."""
 
 import dataclasses
+import importlib.metadata
 import json
+import logging
 import os
 import pickle
+import sys
 import uuid
 from pathlib import Path
+from typing import Any
 
+import llvmlite
 import numpy as np
 import scipy
 import sklearn
 
 import nonlin
-from nonlin.comparison.fingerprint import fingerprint
+from nonlin.comparison.fingerprint import LIBRARY_FOLDERS, fingerprint
+from nonlin.comparison.own_model import OwnModel
 from nonlin.comparison.trial import Experiment, Outcome
 
-FORMAT = 1
+FORMAT = 2  # An entry of format 1 may hold the score of another formula than its own.
 
 
 class Cache:
     def __init__(self, folder: str | os.PathLike[str], experiment: Experiment) -> None:
         self._folder = Path(folder).expanduser()
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._warned = False
         data = experiment.data
-        software = (
-            nonlin.__version__,
-            nonlin.backend(),
-            np.__version__,
-            scipy.__version__,
-            sklearn.__version__,
-        )
+        versions = [library.__version__ for library in (nonlin, llvmlite, np, scipy, sklearn)]
+        if isinstance(experiment.learner, OwnModel):
+            versions += _installed_libraries()
         try:
             learner = fingerprint(experiment.learner)
-        except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
+        except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise ValueError(
                 f"the cache could not tell when this model changes ({error}): leave cache out"
             ) from None
+        software = (FORMAT, versions, nonlin.backend(), _own_code())
         content = (data.features, data.categorical, data.y, data.task, data.row_shape)
-        self._common = fingerprint((FORMAT, software, _own_code(), content, learner, experiment.metric))
+        self._common = fingerprint((software, content, learner, experiment.metric))
         self._activations = [fingerprint(activation) for activation in experiment.activations]
         self._folds = [fingerprint(tuple(fold)) for fold in experiment.folds]
 
@@ -46,18 +50,37 @@ class Cache:
         return self._folder / f"{key[:40]}.json"
 
     def load(self, trial: tuple[int, int]) -> Outcome | None:
+        """None if the entry is missing or damaged, so that the trial is run again."""
+        path = self._path(trial)
         try:
-            stored = json.loads(self._path(trial).read_text(encoding="utf-8"))
-            return Outcome(**stored["outcome"]) if stored["format"] == FORMAT else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):  # A damaged entry is run again.
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            return Outcome(**stored["outcome"]) if stored == _entry(path, stored["outcome"]) else None
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
 
     def save(self, trial: tuple[int, int], outcome: Outcome) -> None:
-        partial = self._folder / f"{uuid.uuid4().hex}.partial"
-        partial.write_text(json.dumps({"format": FORMAT, "outcome": dataclasses.asdict(outcome)}), "utf-8")
-        partial.replace(self._path(trial))
+        """A failure to store the outcome does not end the comparison, which has it in memory."""
+        path, partial = self._path(trial), self._folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)  # It may have been deleted during the run.
+            partial.write_text(json.dumps(_entry(path, dataclasses.asdict(outcome))), "utf-8")
+            partial.replace(path)
+        except OSError as error:
+            if not self._warned:
+                logging.getLogger("nonlin").warning("nonlin: a run could not be kept in the cache: %s", error)
+            self._warned = True
+
+
+def _entry(path: Path, outcome: Any) -> dict[str, Any]:
+    return {"format": FORMAT, "outcome": outcome, "checksum": fingerprint(path.name + json.dumps(outcome))}
 
 
 def _own_code() -> str:
     """In a clone, nonlin's code changes while its version does not."""
     return fingerprint([path.read_bytes() for path in sorted(Path(nonlin.__file__).parent.rglob("*.py"))])
+
+
+def _installed_libraries() -> list[str]:
+    """A user's model may run on libraries that its code never names, such as Keras's back end."""
+    folders = [folder for folder in sys.path if Path(folder).name in LIBRARY_FOLDERS]
+    return sorted({f"{one.name} {one.version}" for one in importlib.metadata.distributions(path=folders)})

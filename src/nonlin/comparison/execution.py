@@ -2,17 +2,23 @@
 
 import contextlib
 import itertools
+import multiprocessing.resource_tracker
 import pickle
 import signal
+import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any, TypeAlias
 
 import joblib
+import psutil
+from joblib.externals.loky.backend import resource_tracker
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nonlin.comparison.cache import Cache
+from nonlin.comparison.network import Network
 from nonlin.comparison.trial import Experiment, Outcome, run_trial
 
 Trial: TypeAlias = tuple[int, int]
@@ -51,9 +57,10 @@ def _progress_bar(wanted: bool) -> Progress:
 
 
 def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) -> Finished:
+    workers = _workers_that_fit(experiment, min(joblib.effective_n_jobs(n_jobs), len(trials)))
     # Ctrl-C reaches the workers too. They leave it to this process, which then stops them.
     parallel = joblib.Parallel(
-        min(joblib.effective_n_jobs(n_jobs), len(trials)),
+        workers,
         return_as="generator_unordered",
         batch_size=1,
         max_nbytes=None,  # Memory maps would be left behind, with a warning, after Ctrl-C.
@@ -62,7 +69,42 @@ def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) ->
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning)  # joblib's remark on being interrupted.
-        yield from parallel(joblib.delayed(run_trial)(experiment, trial) for trial in trials)
+        try:
+            with _ctrl_c_deferred() if workers > 1 else contextlib.nullcontext():
+                results = parallel(joblib.delayed(run_trial)(experiment, trial) for trial in trials)
+            yield from results
+        except TerminatedWorkerError as error:
+            raise MemoryError(
+                "a worker was killed, probably for lack of memory: use fewer jobs or a smaller network"
+            ) from error
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Workers started here inherit a block on Ctrl-C, which covers the time before their initializer."""
+    if sys.platform == "win32":
+        yield
+        return
+    for tracker in (resource_tracker, multiprocessing.resource_tracker):
+        tracker.ensure_running()  # Starting one later would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _workers_that_fit(experiment: Experiment, wanted: int) -> int:
+    """The system may grant more memory than it has and kill a process later, so this checks beforehand."""
+    if not isinstance(experiment.learner, Network):
+        return wanted
+    needed, memory = experiment.learner.bytes_to_train(experiment.data), psutil.virtual_memory()
+    if needed > memory.total:
+        raise MemoryError(
+            f"the network needs about {needed / 1e9:,.0f} GB of memory to train, and this machine has "
+            f"{memory.total / 1e9:,.0f} GB: use smaller hidden layers"
+        )
+    return max(1, min(wanted, int(memory.available) // needed))
 
 
 def _on_cluster(experiment: Experiment, trials: list[Trial], scheduler: Any) -> Finished:

@@ -1,79 +1,94 @@
-"""A digest of an object's content that is the same in every process, for the cache's keys."""
+"""A digest of an object's content that is the same in every process, for the cache's keys.
 
-import hashlib
-import io
-import pickle
+joblib hashes the data. It knows a function or class only by its name, which stays the same when its
+author edits it, so this module hands it the user's code as data too.
+"""
+
+import contextlib
+import dis
 import sys
-import types
+from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from joblib.hashing import NumpyHasher
 
 from nonlin.function import Activation
 from nonlin.graph.nodes import to_listing
 
-_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})  # Code there is known by its version.
+LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def fingerprint(value: Any) -> str:
-    stream = io.BytesIO()
-    _ByContent(stream).dump(value)
-    return hashlib.sha256(stream.getbuffer()).hexdigest()
+    return str(_CodeHasher().hash(value))
 
 
-class _ByContent(pickle.Pickler):
-    """Pickle records a function by its name, which stays the same when its author edits it."""
+class _CodeHasher(NumpyHasher):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("sha256")
+        self._visited: dict[Any, int] = {}
 
-    def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream, protocol=5)
-        self._seen: dict[int, Any] = {}
+    def save(self, value: Any) -> None:
+        if isinstance(value, dict):
+            super().save(list(value))  # joblib sorts the keys, but their order may be that of the layers.
+        super().save(self._as_data(value))
 
-    def persistent_id(self, value: Any) -> Any:
-        """What stands in for the value, or None to pickle it as usual."""
-        if isinstance(value, Activation):
-            binding = value._binding
-            return repr(to_listing(binding.variant.graph)), binding.numbers, binding.rng
-        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
-        if isinstance(value, set | frozenset):
-            return sorted(map(fingerprint, value))
-        if isinstance(value, types.CodeType):
-            return value.co_code, value.co_consts, value.co_names
-        if isinstance(value, staticmethod | classmethod):
-            return (value.__func__,)
-        if isinstance(value, property):
-            return value.fget, value.fset
-        if isinstance(value, types.FunctionType | type | types.ModuleType):
-            return self._definition(value)
-        return None
+    def _as_data(self, value: Any) -> Any:
+        match value:
+            case Activation():
+                binding = value._binding
+                return value.name, repr(to_listing(binding.variant.graph)), binding.numbers, binding.rng
+            case set() | frozenset():
+                return "set", sorted(map(fingerprint, value))
+            case np.ma.MaskedArray():
+                return value.data, value.mask
+            case CodeType():
+                return value.co_code, value.co_consts, value.co_names, value.co_varnames
+            case property():
+                return value.fget, value.fset
+            case FunctionType() | type() | ModuleType():
+                if value in self._visited:  # Definitions may refer to each other in a circle.
+                    return "visited", self._visited[value]
+                self._visited[value] = len(self._visited)
+                return _definition(value)
+        if type(value).__module__ in ("builtins", "functools") and hasattr(value, "__wrapped__"):
+            return type(value), value.__wrapped__  # A static, class or cached function.
+        return value
 
-    def _definition(self, value: Any) -> Any:
-        is_module = isinstance(value, types.ModuleType)
-        module = value.__name__ if is_module else value.__module__ or ""
-        name = (module, getattr(value, "__qualname__", ""))
-        if id(value) in self._seen:
-            return name
-        self._seen[id(value)] = value
-        package = sys.modules.get(module.partition(".")[0])
-        file = getattr(package, "__file__", None) or ""
-        title = getattr(package, "__name__", "")
-        cells = value.__closure__ if isinstance(value, types.FunctionType) else None
-        closure = [cell.cell_contents for cell in cells or ()]
-        installed = module != "__main__" and not _LIBRARY_FOLDERS.isdisjoint(Path(file).parts)
-        if installed or title == "nonlin" or title in sys.stdlib_module_names:
-            return name, str(getattr(package, "__version__", "")), closure
-        if isinstance(value, types.FunctionType):
-            used = {key: value.__globals__[key] for key in _names(value.__code__) if key in value.__globals__}
-            return value.__code__, value.__defaults__, value.__kwdefaults__, closure, used
-        members = {
-            key: member
-            for key, member in vars(value).items()
-            if isinstance(member, types.FunctionType) or not key.startswith(("__", "_abc_"))
-        }
+
+def _definition(value: Any) -> Any:
+    """A library's function, class or module is known by its name, and the user's by its content."""
+    module = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
+    name = (module, getattr(value, "__qualname__", ""))
+    closure = [cell.cell_contents for cell in value.__closure__ or ()] if type(value) is FunctionType else []
+    top = module.partition(".")[0]
+    package = sys.modules.get(top)
+    place = getattr(package, "__file__", None) or next(iter(getattr(package, "__path__", ())), "")
+    installed = top != "__main__" and not LIBRARY_FOLDERS.isdisjoint(Path(place).parts)
+    if installed or top == "nonlin" or top in sys.stdlib_module_names:
+        return name, str(getattr(package, "__version__", "")), closure
+    members = {
+        key: member
+        for key, member in sorted(vars(value).items())
+        if isinstance(member, FunctionType) or not key.startswith(("__", "_abc_"))
+    }
+    if not isinstance(value, FunctionType):
         return name, getattr(value, "__bases__", ()), members
+    used = list(_used_by(value.__code__, value.__globals__))
+    return value.__code__, value.__defaults__, value.__kwdefaults__, closure, members, used
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = [name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names(const)]
-    return [*code.co_names, *inner]
+def _used_by(code: CodeType, scope: dict[str, Any]) -> Iterator[Any]:
+    """The globals that the code names, and whatever it imports when it runs."""
+    yield {name: scope[name] for name in code.co_names if name in scope}
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError):
+                module = __import__(step.argval, scope, None, names.argval, level.argval)
+                yield [getattr(module, name, None) for name in names.argval or ()] or module
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _used_by(constant, scope)

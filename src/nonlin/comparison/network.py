@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import time
 from dataclasses import dataclass
@@ -48,6 +49,11 @@ class Network:
     @property
     def checkpoints(self) -> list[int]:
         return sorted({math.ceil(self.steps * (index + 1) / CHECKPOINTS) for index in range(CHECKPOINTS)})
+
+    def bytes_to_train(self, data: Dataset) -> int:
+        """Training holds about ten float32 copies of the weights: gradients, moments and checkpoints."""
+        widths = [data.features.shape[1], *self.hidden, data.classes or 1]
+        return 10 * 4 * sum(map(math.prod, itertools.pairwise(widths)))
 
     def estimator(self, activation: Activation, classifies: bool, **settings: Any) -> Any:
         return (MLPClassifier if classifies else MLPRegressor)(activation=activation, **settings)

@@ -6,6 +6,7 @@ import contextlib
 import random
 import re
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nonlin.comparison import metrics
 from nonlin.comparison.dataset import Dataset
@@ -26,6 +28,8 @@ from nonlin.sklearn import DivergenceError
 _NOT_FINITE = re.compile(r"non-finite|\bNaNs?\b|infinity")
 _INTERRUPTED = "Training interrupted by user"
 _FRAMEWORKS = ("torch", "keras")
+# Models draw from the process's global generators, so a process's threads train one model at a time.
+_training = threading.RLock()
 
 
 @dataclass
@@ -42,6 +46,10 @@ class OwnModel:
         )
 
     def run(self, activation: Activation, data: Dataset, fold: Fold, metric: str) -> Outcome:
+        with _training:
+            return self._tune_and_score(activation, data, fold, metric)
+
+    def _tune_and_score(self, activation: Activation, data: Dataset, fold: Fold, metric: str) -> Outcome:
         def attempt(position: int, train: Rows, test: Rows) -> float | None:
             outcome.runs += 1
             prepared = Preparation(data, train)
@@ -73,7 +81,7 @@ class OwnModel:
         train: Rows,
         test: Rows,
     ) -> Any:
-        """None if the run diverges."""
+        """Train a new model, and return its predictions for the test rows, or None if it diverges."""
         loaded = _loaded_frameworks()
         with _seeded(seed), np.errstate(all="ignore"):
             model = self.build(activation)
@@ -87,11 +95,11 @@ class OwnModel:
                 model.set_params(**setting)
             unseen = prepared.inputs(test)
             try:
-                with _interruptible():
+                with threadpool_limits(1), _interruptible():
                     model.fit(prepared.inputs(train), prepared.targets(train))
-                predicted = model.predict(unseen)
-                # A classifier whose weights are NaN still names a class.
-                checked = model.predict_proba(unseen) if hasattr(model, "predict_proba") else predicted
+                    predicted = model.predict(unseen)
+                    # A classifier whose weights are NaN still names a class.
+                    checked = model.predict_proba(unseen) if hasattr(model, "predict_proba") else predicted
             except (DivergenceError, FloatingPointError):
                 return None
             except ValueError as error:
