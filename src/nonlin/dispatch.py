@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 # By the package that a type, or one of its bases, comes from. The first match among the arguments wins.
 _ADAPTERS = {
-    "nonlin": "nonlin.inlining",
+    "nonlin": "nonlin.function.inlining",
     "torch": "nonlin.torch.adapter",
     "jax": "nonlin.jax",
     "jaxlib": "nonlin.jax",

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nonlin.function import Elementwise, Formula
+from nonlin.function import Elementwise
+from nonlin.function.formula import UsersFormula
 from nonlin.graph.nodes import apply
 from nonlin.graph.tracing import lift
 
@@ -14,7 +15,7 @@ def _primitive(op: str, doc: str) -> Elementwise[[]]:
         return lift(lambda node: apply(op, node))(x)
 
     formula.__doc__ = doc
-    return Elementwise(Formula(formula, op))
+    return Elementwise(UsersFormula(formula, op))
 
 
 erf = _primitive("erf", "The error function.")

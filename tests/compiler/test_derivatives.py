@@ -97,3 +97,104 @@ def test_a_surrogate_lends_its_derivatives():
 )
 def test_gain(name, gain):
     assert nonlin.get(name).gain() == pytest.approx(gain, abs=6e-6)
+
+
+HALF_RELU = nonlin.activation(lambda x: np.maximum(x, 0) / 2)
+
+# A formula with ties at a point where it is smooth: the point, and its slope there.
+SMOOTH_AT_A_TIE = {
+    "softplus": (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), 0, 0.5),
+    "log sigmoid": (lambda x: np.minimum(x, 0) - np.log1p(np.exp(-np.sqrt(x**2))), 0, 0.5),
+    "elu": (lambda x: np.maximum(x, 0) + np.minimum(0, np.exp(x) - 1), 0, 1),
+    "elu by masks": (lambda x: (x > 0) * x + (x < 0) * np.expm1(x), 0, 1),
+    "identity": (lambda x: nonlin.relu(x) - nonlin.relu(-x), 0, 1),
+    "across two formulas": (lambda x: HALF_RELU(x) + np.minimum(x, 0) / 2, 0, 0.5),
+    "symlog": (lambda x: np.sign(x) * np.log1p(abs(x)), 0, 1),
+    "copysign": (lambda x: np.copysign(np.sqrt(1 + abs(x)) - 1, x), 0, 0.5),
+    "heaviside": (lambda x: np.heaviside(x, 0) * x + np.heaviside(-x, 0) * np.tanh(x), 0, 1),
+    "huber": (lambda x: np.minimum(abs(x), 1) ** 2 / 2 + np.maximum(abs(x) - 1, 0), -1, -1),
+    "stacked clips": (lambda x: np.clip(x, 0, 1) + np.clip(x - 1, 0, 1), 1, 1),
+    "at a parameter": (lambda x, t=0.25: np.maximum(x, t) + np.minimum(x, t), 0.25, 1),
+    "filled hole": (lambda x: np.where(x == 0, 1, x / (1 - np.exp(-x))), 0, 0.5),
+    "touching": (lambda x: np.where(x * x > 0, np.sin(x), 0), 0, 1),
+    "floor and ceiling": (lambda x: np.floor(x) + (x - np.floor(x)) * (np.ceil(x) - np.floor(x)), 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH_AT_A_TIE)
+def test_where_both_sides_agree_that_is_the_slope(name):
+    formula, at, slope = SMOOTH_AT_A_TIE[name]
+    f = nonlin.activation(formula)
+    for dtype in (np.float32, np.float64):
+        x = np.where(np.arange(300) == 200, at, 0.4).astype(dtype)  # Far enough in for the quick loop.
+        for found in (f.derivative(x), f.backward(1.0, x), f.gated_backward(1.0, x, 1.0, wrt="gate")):
+            assert found[200] == pytest.approx(slope, rel=1e-6)
+            assert found[0] == pytest.approx((formula(np.array(0.4001)) - formula(np.array(0.3999))) / 2e-4)
+
+
+def test_frameworks_get_that_slope_too():
+    import torch
+
+    softplus = nonlin.activation(lambda x, b=1.0: np.maximum(b * x, 0) + np.log1p(np.exp(-abs(b * x))))
+    slope = torch.func.grad(lambda x, b: softplus(x, b=b))
+    zero, one = torch.zeros(()), torch.ones(())
+    assert (slope(zero, one), torch.func.grad(slope)(zero, one)) == (0.5, 0.25)
+    assert torch.func.jvp(softplus, (zero,), (one,))[1] == 0.5
+
+
+def test_real_kinks_and_jumps_keep_the_rules_for_ties():
+    def slope(formula):
+        return nonlin.activation(formula).derivative(0.0)
+
+    assert slope(lambda x: np.maximum(x, 0) + 0.1 * np.minimum(x, 0)) == 0
+    assert slope(lambda x: np.where(x == 0, 5, x)) == 0
+    assert slope(lambda x: np.maximum(x, 0) + np.minimum(x, 0) + (x > 0)) == 0
+
+
+def test_a_chosen_slope_keeps_the_mixed_second_derivatives():
+    import torch
+
+    leaky = nonlin.leaky_relu.with_params(subgradient=0.5)
+    hessian = torch.func.hessian(lambda v: leaky(v[0], negative_slope=v[1]))(torch.tensor([-2.0, 0.1]))
+    assert hessian.tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("name", ["x", "gate", "up", "grad"])
+def test_a_parameter_named_like_an_input_gets_its_own_gradient(name):
+    f = nonlin.activation(eval(f"lambda t, {name}=2.0: {name} * t * t"))
+    t = np.array([1.0, 3.0])
+    assert f.backward(1.0, t, wrt=name) == 10
+    assert f.gated_backward(1.0, t, 5.0, wrt=name) == 50
+    assert f.backward(1.0, t).tolist() == [4, 12]
+    assert [g.tolist() for g in f.gated_backward(1.0, t, np.full(2, 5.0))] == [[20, 60], [2, 18]]
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1), (3, 5)])
+def test_a_temperature_of_any_shape(shape, path):
+    rng = np.random.default_rng(0)
+    (x, grad), tau = rng.normal(size=(2, 3, 5)), rng.uniform(0.5, 2, shape)
+
+    weights = np.exp((x - np.log(-np.log(np.random.default_rng(1).random(x.shape)))) / tau)
+    np.testing.assert_allclose(nonlin.gumbel_softmax(x, tau=tau, rng=1), weights / weights.sum(1)[:, None])
+
+    def loss(tau):
+        return np.sum(grad * nonlin.gumbel_softmax(x, tau=tau, rng=1))
+
+    steps = 1e-6 * np.eye(tau.size).reshape(-1, *shape)
+    expected = np.reshape([(loss(tau + step) - loss(tau - step)) / 2e-6 for step in steps], shape)
+    found = nonlin.gumbel_softmax.backward(grad, x, tau=tau, rng=1, wrt="tau")
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+    def by_x(step):
+        return np.sum(grad * nonlin.gumbel_softmax(x + step, tau=tau, rng=1))
+
+    expected = [(by_x(step) - by_x(-step)) / 2e-6 for step in 1e-6 * np.eye(15).reshape(-1, 3, 5)]
+    np.testing.assert_allclose(
+        nonlin.gumbel_softmax.backward(grad, x, tau=tau, rng=1).ravel(), expected, atol=1e-8
+    )
+
+
+def test_a_flat_branch_passes_no_gradient():
+    grad, x = np.array([np.nan, np.inf]), np.array([-4.0, -4.0])
+    for f in (nonlin.relu, nonlin.hard_swish, nonlin.hard_tanh):
+        assert f.backward(grad, x).tolist() == f.gated_backward(grad, x, x, wrt="gate").tolist() == [0, 0]

@@ -139,3 +139,38 @@ def test_a_run_time_exponent(path):
             np.testing.assert_allclose(raised(x, n=n), x**n, rtol=1e-15)
     np.testing.assert_allclose(raised.derivative([-2.0, 0.0, 3.0]), [-4, 0, 6])
     np.testing.assert_allclose(raised.backward(1.0, [0.0, 3.0], wrt="n"), 9 * np.log(3))
+
+
+ERF, EXPIT = scipy.special.erf, scipy.special.expit
+
+# Each cancels, as typed, near 0 or in a tail.
+NEAR_ONE = {
+    "log(1 - u)": (lambda x: np.log(1 - x / 64), lambda x: M.log(1 - x / 64)),
+    "log(-u + 1)": (lambda x: np.log(-x / 64 + 1), lambda x: M.log(1 - x / 64)),
+    "log2(1 + u)": (lambda x: np.log2(1 + x / 64), lambda x: M.log(1 + x / 64, 2)),
+    "log10(1 - u)": (lambda x: np.log10(1 - x / 64), lambda x: M.log10(1 - x / 64)),
+    "log(1 - exp)": (lambda x: np.log(1 - np.exp(-abs(x))), lambda x: M.log(1 - M.exp(-abs(x)))),
+    "log(1 - erf)": (lambda x: np.log(1 - ERF(x / 8)), lambda x: M.log(1 - M.erf(x / 8))),
+    "log(1 + erf)": (lambda x: np.log(1 + ERF(x / 8)), lambda x: M.log(1 + M.erf(x / 8))),
+    "log(1 + tanh)": (lambda x: np.log(1 + np.tanh(x)), lambda x: M.log(1 + M.tanh(x))),
+    "log(1 - tanh)": (lambda x: np.log(1 - np.tanh(x)), lambda x: M.log(1 - M.tanh(x))),
+    "1 - tanh": (lambda x: 1 - np.tanh(x), lambda x: 1 - M.tanh(x)),
+    "tanh - 1": (lambda x: np.tanh(x) - 1, lambda x: M.tanh(x) - 1),
+    "-1 + exp": (lambda x: -1 + np.exp(x), M.expm1),
+    "erf - 1": (lambda x: ERF(x / 8) - 1, lambda x: M.erf(x / 8) - 1),
+    "1 - erfc": (lambda x: 1 - scipy.special.erfc(x), M.erf),
+    "sigmoid - 1": (lambda x: EXPIT(x) - 1, lambda x: -1 / (1 + M.exp(x))),
+    "1 - ndtr": (lambda x: 1 - scipy.special.ndtr(x / 4), lambda x: M.ncdf(-x / 4)),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_ONE)
+def test_sums_with_one_keep_their_digits(name):
+    formula, definition = NEAR_ONE[name]
+    x = np.float32([-30, -2, -0.3, -1e-4, -1e-12, 1e-12, 1e-4, 0.3, 2, 30])
+    values, slopes = nonlin.activation(formula).value_and_derivative(x)
+    with M.workdps(100):
+        np.testing.assert_allclose(values, [float(definition(M.mpf(float(at)))) for at in x], rtol=1e-6)
+        np.testing.assert_allclose(
+            slopes[1:-1], [float(M.diff(definition, float(at))) for at in x[1:-1]], rtol=2e-6
+        )

@@ -12,6 +12,8 @@ import nonlin
 from nonlin.facts import describe
 from nonlin.facts.naming import missing_params
 from nonlin.facts.notation import written
+from nonlin.function.trace import X
+from nonlin.graph.derivatives import derivative
 from tests.comparison.samples import command
 from tests.support.paths import use_path
 from tools import gallery
@@ -153,5 +155,8 @@ def test_the_notation_means_what_the_formula_does(count):
         for x in (-1.37, 0.61, 2.93):
             with use_path("portable"):  # Nothing to compile.
                 exact = function.value_and_derivative(x)
-            read = [evaluate(written(graph), x, {"a": 0.77}) for graph in (variant.graph, variant.slope())]
+            read = [
+                evaluate(written(graph), x, {"a": 0.77})
+                for graph in (variant.graph, derivative(variant.graph, X))
+            ]
             assert read == pytest.approx(exact, rel=1e-7, abs=1e-9), source

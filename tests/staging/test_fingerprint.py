@@ -25,9 +25,10 @@ def test_it_is_the_one_in_saved_files():
 def test_it_ignores_how_graphs_are_stabilised_and_built_in_functions_written():
     expected = fingerprint(gate)
     with (
-        mock.patch("nonlin.function.formula.stabilise", lambda node: node),
+        mock.patch("nonlin.function.trace.stabilise", lambda node: node),
         mock.patch.object(sigmoids, "logistic", lambda x: np.tanh(x / 2) / 2 + 0.5),
         mock.patch.dict(nonlin.sigmoid._formula._variants, clear=True),
+        mock.patch.dict(nonlin.sigmoid._formula._traces, clear=True),
         mock.patch.dict(vars(nonlin.sigmoid)),
     ):
         del vars(nonlin.sigmoid)["_binding"]
@@ -69,4 +70,4 @@ def test_taking_it_leaves_no_trace_in_an_activation_that_the_formula_makes():
         return made[-1](x)
 
     fingerprint(outer)
-    assert [inner(-3.0) for inner in made] == [1, 1]
+    assert [inner(-3.0) for inner in made] == [1]

@@ -16,8 +16,8 @@ def primitive(op: str, value: Any = None) -> Callable[..., Any]:
 
 
 times = lift(p.times)  # A product in which zero wins, so that x * gate(x) has its limit at infinity.
-over = lift(p.over)
-held = lift(p.held)
+divide_no_nan = lift(p.divide_no_nan)
+stop_gradient = lift(p.stop_gradient)
 with_slope = lift(p.with_slope)
 derived_as = lift(p.derived_as)
 product_error = lift(p.product_error)

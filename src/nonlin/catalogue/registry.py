@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nonlin.function import Activation, Elementwise, Formula, GatedUnit, Rowwise
+from nonlin.function import Activation, Elementwise, GatedUnit, Rowwise
+from nonlin.function.formula import BuiltInFormula
 from nonlin.function.parameters import nearest
 
 P = ParamSpec("P")
@@ -21,9 +22,7 @@ def _folded(name: str) -> str:
 
 def _register(kind: type[_A], function: Callable[..., Any], aliases: tuple[str, ...], **options: Any) -> _A:
     name = function.__name__
-    made = _BUILT_IN[name] = kind(
-        Formula(function, name, supplied=("noise", "where"), **options), None, (get, (name,))
-    )
+    made = _BUILT_IN[name] = kind(BuiltInFormula(function, **options), None, (get, (name,)))
     made.__module__ = "nonlin"
     _ALIASES.update(dict.fromkeys(map(_folded, (name, *aliases)), name))
     return made

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import derived_as, held, positive, primitive, smallest_normal, with_slope
+from nonlin.catalogue.pieces import (
+    derived_as,
+    positive,
+    primitive,
+    smallest_normal,
+    stop_gradient,
+    with_slope,
+)
 from nonlin.catalogue.registry import rowwise
 
 row_sum, row_max = primitive("row_sum"), primitive("row_max")
@@ -123,12 +130,14 @@ def logsumexp(x: Any, where: Any) -> Any:
     It does not overflow. A row that is empty, all -inf or all masked by `where` gives -inf.
     """
     x = _masked(x, where)
-    return held(row_max(x)) + _log_total(x)
+    return stop_gradient(row_max(x)) + _log_total(x)
 
 
 def _first_largest(x: Any) -> Any:
     spoilt = row_sum(np.isnan(x)) > 0
-    return held(np.where(row_first(x, _top(x)), np.where(spoilt, np.nan, 1), np.where(spoilt, np.nan, 0)))
+    return stop_gradient(
+        np.where(row_first(x, _top(x)), np.where(spoilt, np.nan, 1), np.where(spoilt, np.nan, 0))
+    )
 
 
 @rowwise(lambda grad, x, where: np.where(where & (row_sum(np.isnan(_masked(x, where))) > 0), np.nan, 0))
@@ -143,7 +152,9 @@ def hardmax(x: Any, where: Any) -> Any:
 
 def _perturbed(x: Any, tau: Any, noise: Any, where: Any) -> Any:
     gumbel = -np.log(-np.log(np.maximum(noise, smallest_normal())))
-    return _masked(_centred(_masked(x + gumbel, where)) / tau, where)  # Centred, so that it cannot overflow.
+    # Dividing by a small tau could overflow, so the row is centred first. That needs one divisor for all.
+    coldest = stop_gradient(-row_max(-tau))
+    return _masked(_centred(_masked((x + gumbel) * (coldest / tau), where)) / coldest, where)
 
 
 def _gumbel_softmax_backward(grad: Any, x: Any, tau: Any, hard: bool, noise: Any, where: Any) -> Any:
@@ -168,7 +179,7 @@ def _sparsemax_parts(x: Any) -> tuple[Any, Any, Any]:
     """The centred row, its support, and the size of the support, which is at least 1."""
     z = _centred(x)
     support = z > row_level(z)
-    return z, support, np.maximum(row_sum(support), 1) + held(row_sum(np.where(np.isnan(z), z, 0)))
+    return z, support, np.maximum(row_sum(support), 1) + stop_gradient(row_sum(np.where(np.isnan(z), z, 0)))
 
 
 def _sparsemax_backward(grad: Any, x: Any, where: Any) -> Any:

@@ -6,13 +6,13 @@ import numpy as np
 
 from nonlin.catalogue.pieces import (
     derived_as,
-    held,
     largest_float,
     logistic,
     ordered,
     positive,
     primitive,
     product_error,
+    stop_gradient,
     sum_error,
     times,
     usually_times,
@@ -105,4 +105,4 @@ def laplace(x: Any, *, mu: Any = 0.707107, sigma: Any = 0.282095) -> Any:
     # The tail magnifies the rounding of z, so add back what that lost, to first order.
     lost = ((x - mu) - z * sigma - product_error(z, sigma) + sum_error(x, -mu)) / sigma
     density = primitive("bell")(z) / np.sqrt(2 * np.pi)
-    return primitive("normal_cdf")(z) + density * held(np.where(abs(lost) < 0.01, lost, 0))
+    return primitive("normal_cdf")(z) + density * stop_gradient(np.where(abs(lost) < 0.01, lost, 0))

@@ -6,16 +6,16 @@ import numpy as np
 
 from nonlin.catalogue.pieces import (
     derived_as,
-    held,
+    divide_no_nan,
     largest_float,
     log1p_exp,
     logistic,
     nonnegative,
     nonzero,
-    over,
     primitive,
     product_error,
     smallest_normal,
+    stop_gradient,
     times,
     usually_below,
     with_slope,
@@ -123,10 +123,10 @@ def snake(x: Any, *, alpha: Any = 1.0) -> Any:
     # Around the first dip x and the wave cancel. There they are summed as angles, which rounds less.
     small, dip = abs(angle) < 0.5, (abs(angle) >= 0.5) & (abs(angle) < 4)
     wave = np.where(small, primitive("sin_squared")(angle), (dip * angle + 0.5) + np.cos(2 * angle) * -0.5)
-    value = np.where(dip, 0, x) + over(wave, alpha)
+    value = np.where(dip, 0, x) + divide_no_nan(wave, alpha)
     # The slope 1 + sin(2u) cancels near its zeros, and (sin(u) + cos(u))^2 does not. Far out, what
     # rounding the angle lost matters too.
-    lost = held(np.where(abs(angle) > 100, product_error(alpha, x), 0))
+    lost = stop_gradient(np.where(abs(angle) > 100, product_error(alpha, x), 0))
     lost = np.where(np.isfinite(lost), lost, 0)
     sine, cosine = np.sin(angle), np.cos(angle)
     slope = np.square((sine + cosine) * np.cos(lost) + (cosine - sine) * np.sin(lost))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nonlin.facts.notation import without_corrections
 from nonlin.function import Activation, activation
-from nonlin.function.variant import NOISE, parameter
+from nonlin.function.trace import NOISE, parameter
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, const, substitute, walk
 from nonlin.graph.tracing import Traced

@@ -17,13 +17,15 @@ def _square(x: Node) -> Node:
 
 
 _MEANINGS: dict[str, Callable[..., Node]] = {
-    **dict.fromkeys(("usually", "with_slope", "derived_as", "held"), lambda value, *_: value),
+    **dict.fromkeys(
+        ("usually", "with_slope", "derived_as", "stop_gradient", "nan_guard"), lambda value, *_: value
+    ),
     **dict.fromkeys(("bell", "rough_bell"), lambda x: p.exp(-_square(x) / 2)),
     "normal_ramp": lambda x: x * apply("Phi", x),
     **dict.fromkeys(("normal_cdf", "rough_normal_cdf"), lambda x: apply("Phi", x)),
     **dict.fromkeys(("log1p", "log1p_unit"), lambda x: p.log(1 + x)),
     "times": lambda a, b: a * b,
-    "over": lambda a, b: a / b,
+    "divide_no_nan": lambda a, b: a / b,
     "fma": lambda a, b, c: a * b + c,
     "expm1": lambda x: p.exp(x) - 1,
     "exp2": lambda x: p.power(2, x),
@@ -77,7 +79,9 @@ def without_corrections(graph: Node) -> Node:
     """A held value that is built from rounding errors is a correction, and exactly it is 0."""
 
     def rule(node: Node) -> Node:
-        is_correction = node.op == "held" and any(part.op == "product_error" for part in walk([node]))
+        is_correction = node.op == "stop_gradient" and any(
+            part.op == "product_error" for part in walk([node])
+        )
         return const(0.0) if is_correction else node
 
     return rewrite([graph], rule)[0]

@@ -16,6 +16,8 @@ from nonlin.facts.extremes import Extreme, extremes
 from nonlin.facts.naming import example, label, missing_params
 from nonlin.facts.notation import written
 from nonlin.function import Activation, Elementwise
+from nonlin.function.trace import X
+from nonlin.graph.derivatives import derivative as derivative_of
 
 _REACH = 1e4  # Breaks and turning points are sought at least this far from 0, most finely near it.
 _MOST_LISTED = 6
@@ -86,7 +88,7 @@ def describe(wanted: str | Activation) -> Facts:
     if not isinstance(function, Elementwise):
         return dataclasses.replace(facts, formula=_definition(facts.summary))
     variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
-    formula, derivative = written(variant.graph), written(variant.slope())
+    formula, derivative = written(variant.graph), written(derivative_of(variant.graph, X))
     if function._formula in (get(name)._formula for name in names()):
         derivative = _PLAIN_DERIVATIVES.get(function.name, derivative)
         rearranged = len(formula) > _PLAIN_FORMULA or "derived_as" in variant["value",].ops

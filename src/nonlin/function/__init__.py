@@ -1,7 +1,8 @@
 """Activations: a formula, its parameters, and the methods that users call."""
 
 from nonlin.function.base import Activation
-from nonlin.function.elementwise import Elementwise, activation
+from nonlin.function.decorator import activation
+from nonlin.function.elementwise import Elementwise
 from nonlin.function.formula import Formula
 from nonlin.function.gated import GatedUnit
 from nonlin.function.rowwise import Rowwise

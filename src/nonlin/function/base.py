@@ -13,8 +13,10 @@ from typing import Any, ClassVar, Self
 from numpy import ndarray
 
 from nonlin.dispatch import DIRECT, adapter_for, is_recorded, record
+from nonlin.function import inlining
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
+from nonlin.function.variant import parameter_key
 from nonlin.ndarrays.shortcut import SHORTCUTS
 
 # For tracers whose graphs hold strings but no objects. A key stands for a formula, whatever its parameters.
@@ -101,7 +103,10 @@ class Activation(Parameterised):
             result = direct(program, last, values, axis)
             if result is not None:
                 return result
-        return adapter_for(*inputs, *values).evaluate(program, inputs, values, axis, out)
+        adapter: Any = adapter_for(*inputs, *values)
+        if adapter is inlining:
+            return inlining.inline(variant, method, (*inputs, *values), axis, out)
+        return adapter.evaluate(program, inputs, values, axis, out)
 
     def _gradients(
         self,
@@ -122,7 +127,8 @@ class Activation(Parameterised):
             raise TypeError(f"wrt must be a name or a tuple of names, not {wrt!r}")
         if out is not None and not isinstance(wrt, str):
             raise TypeError("out= takes one array, so it cannot go with a tuple in wrt=")
-        result = self._run((method, tuple(names)), inputs, params, out, axis)
+        keys = tuple([parameter_key(name) if name in self._formula.defaults else name for name in names])
+        result = self._run((method, keys), inputs, params, out, axis)
         return (result,) if len(names) == 1 and not isinstance(wrt, str) else result
 
     def _refuse_positional(self) -> None:
@@ -164,7 +170,7 @@ class Activation(Parameterised):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is None:
-            return type(self), (self._formula.frozen(self._settings), self._overrides)
+            return type(self), (self._formula.stored(self._settings), self._overrides)
         return (_with_params, (self._origin, self._overrides)) if self._overrides else self._origin
 
     def __deepcopy__(self, memo: Any) -> Self:

@@ -1,22 +1,21 @@
-"""Elementwise activations, and the decorator that makes one from a formula."""
+"""Elementwise activations."""
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, overload
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, ParamSpec
 
 import numpy as np
 
 from nonlin.dispatch import unrecorded
 from nonlin.function.base import Activation
-from nonlin.function.formula import Formula, is_choice
-from nonlin.function.variant import X, parameter
+from nonlin.function.formula import Formula
+from nonlin.function.trace import Trace, X, parameter, trace_of
+from nonlin.function.variant import Variant
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import Node
-from nonlin.graph.tracing import Traced, as_number
+from nonlin.graph.tracing import Traced
 
 P = ParamSpec("P")
 
@@ -82,11 +81,11 @@ class Elementwise(Activation, Generic[P]):
         **params: Any,
     ) -> Any:
         """The gradients of `gated` for gate and up, in one pass. `wrt` may name parameters too."""
-        if wrt is None and out is None:
-            return self._run(_GATED_BACKWARD, (grad, gate, up), params, None)
-        return self._gradients(
-            "gated_backward", ("gate", "up") if wrt is None else wrt, (grad, gate, up), params, out
-        )
+        if wrt is not None:
+            return self._gradients("gated_backward", wrt, (grad, gate, up), params, out)
+        if out is not None:
+            raise TypeError("out= takes one array, so name one gradient in wrt=")
+        return self._run(_GATED_BACKWARD, (grad, gate, up), params, None)
 
     @unrecorded
     def with_surrogate(self, surrogate: Elementwise[...]) -> Elementwise[P]:
@@ -97,6 +96,13 @@ class Elementwise(Activation, Generic[P]):
         origin = (Elementwise.with_surrogate, (plain, surrogate))
         combined: Elementwise[P] = Elementwise(_WithSurrogate(self._formula, surrogate), None, origin)
         return combined.with_params(**self._overrides)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is None or not isinstance(self._formula, _WithSurrogate):
+            return super().__reduce__()
+        # The settings go with the plain function, whose pickle then has the graphs that they select.
+        rebuild, (plain, surrogate) = self._origin
+        return rebuild, (plain.with_params(**self._overrides), surrogate)
 
     @unrecorded
     def gain(self, **params: Any) -> float:
@@ -117,47 +123,20 @@ class Elementwise(Activation, Generic[P]):
 
 class _WithSurrogate(Formula):
     def __init__(self, base: Formula, surrogate: Elementwise[...]) -> None:
-        super().__init__(base.function, f"{base.name}.with_surrogate({surrogate!r})", check=base.check)
+        super().__init__(f"{base.name}.with_surrogate({surrogate!r})", base.doc)
         self.base, self.surrogate = base, surrogate
-        self.doc, self.defaults, self.supplied = base.doc, base.defaults, base.supplied
+        self.defaults, self.supplied = base.defaults, base.supplied
+        self.built_in, self.check = base.built_in, base.check
 
-    def trace(self, chosen: Mapping[str, Any]) -> Node:
+    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         shifted = "threshold" in self.defaults and "threshold" not in chosen
-        stand_in = self.surrogate(Traced(X - parameter("threshold") if shifted else X))
-        return p.derived_as(self.base.trace(chosen), as_number(stand_in))
+        own = self.base.trace(chosen)
+        lent = trace_of(self.surrogate(Traced(X - parameter("threshold") if shifted else X)))
+        return own._replace(
+            graph=p.derived_as(own.graph, lent.graph), written=p.derived_as(own.written, lent.written)
+        )
 
-
-_Function = Callable[Concatenate[Any, P], Any]
-
-
-@overload
-def activation(function: _Function[P], *, name: str | None = None) -> Elementwise[P]: ...
-@overload
-def activation(*, name: str | None = None) -> Callable[[_Function[P]], Elementwise[P]]: ...
-def activation(function: Any = None, *, name: str | None = None) -> Any:
-    """Turn a NumPy formula into an Activation, with derivatives and compiled kernels.
-
-        @nonlin.activation
-        def tanh_exp(x, scale=1.0):
-            return x * np.tanh(np.exp(scale * x))
-
-    Keyword arguments become parameters. Numbers are passed at run time and have gradients; a
-    bool, a string or None selects a graph. The Activation is named after the function, or `name`.
-    """
-    if name is not None and not (isinstance(name, str) and name):
-        raise TypeError(f"name must be a string that is not empty, not {name!r}")
-    if function is None:
-        return lambda function: activation(function, name=name)
-    if not callable(function):
-        raise TypeError(f"activation takes a function, not {function!r}; give a name as name=...")
-    if isinstance(function, Elementwise) and name is None:
-        return function
-    inner = function.func if isinstance(function, functools.partial) else function
-    title = name or getattr(inner, "__name__", type(inner).__name__)
-    # The keywords of NumPy's functions and of Activations, such as out, are not a formula's parameters.
-    ready_made = isinstance(inner, np.ufunc | Activation) or getattr(inner, "__module__", None) == "numpy"
-    formula = Formula((lambda x: function(x)) if ready_made else function, title)
-    made: Elementwise[...] = Elementwise(formula)
-    # Tracing now reports a mistake where the formula is defined.
-    formula.variant(tuple((k, v) for k, v in made._settings.items() if is_choice(v)))
-    return made
+    def _new_variant(
+        self, settings: Mapping[str, Any], numeric: list[str], rowwise: bool, masked: bool
+    ) -> Variant:
+        return Variant(self.trace(settings), numeric)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextvars
-import hashlib
+import contextlib
 import inspect
 import itertools
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nonlin.function.variant import GRAD, NOISE, WHERE, Variant, X, parameter
+from nonlin.function.capture import calls_type, captured
+from nonlin.function.trace import GRAD, NOISE, WHERE, Trace, X, stand_in, trace_of
+from nonlin.function.variant import Variant
 from nonlin.graph.caching import cached_property
-from nonlin.graph.nodes import Node, apply, const, to_listing
-from nonlin.graph.textbook import stabilise
-from nonlin.graph.tracing import FormulaError, Traced, as_number
+from nonlin.graph.nodes import Node, apply, const
+from nonlin.graph.tracing import FormulaError, Traced
 
 RESERVED = ("out", "order", "axis", "where", "wrt", "rng", "subgradient")
 REQUIRED = inspect.Parameter.empty
@@ -24,163 +23,229 @@ REQUIRED = inspect.Parameter.empty
 # The parameters that select a graph, with their values. All others are run-time arguments.
 Choices: TypeAlias = tuple[tuple[str, bool | str | None], ...]
 
-# Set while tracing for a fingerprint, which must outlive changes in how nonlin writes or rewrites a graph.
-VERBATIM = contextvars.ContextVar("verbatim", default=False)
-
-
-def _with_verbatim(verbatim: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    token = VERBATIM.set(verbatim)
-    try:
-        return function(*arguments)
-    finally:
-        VERBATIM.reset(token)
+_MOST_SWITCHES = 6  # Each bool parameter doubles the number of graphs that are traced ahead.
 
 
 def is_choice(value: Any) -> bool:
-    return value is None or isinstance(value, bool | str)
+    return value is None or type(value) is bool or isinstance(value, str)
 
 
 class Formula:
-    """`supplied` names arguments of the function that nonlin fills in: "noise" and "where"."""
+    """What every formula has. A subclass says where its graphs come from."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        *,
-        check: Callable[..., str | None] | None = None,
-        pullback: Callable[..., Any] | None = None,
-        supplied: tuple[str, ...] = (),
-    ) -> None:
-        self.function, self.name, self.doc = function, name, function.__doc__
-        self.check = check  # Given numeric parameters, says what is wrong with them.
-        self.pullback = pullback  # A row-wise function's backward: (grad, x, ...).
-        self._suppliable = supplied
-        self._variants: dict[Choices, Variant] = {}
+    built_in = False
+    check: Callable[..., str | None] | None = None  # Given numeric parameters, says what is wrong with them.
+    supplied: tuple[str, ...] = ()  # The function's arguments that nonlin fills in: "noise" and "where".
+    name: str
+    doc: str | None
+    defaults: dict[str, Any]
 
-    @cached_property
-    def _arguments(self) -> list[inspect.Parameter]:
-        """Those after the input."""
-        arguments = list(inspect.signature(self.function).parameters.values())
-        if not arguments or arguments[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
-            raise FormulaError(f"{self.name} must take the input as its first argument")
-        return arguments[1:]
-
-    @cached_property
-    def supplied(self) -> tuple[str, ...]:
-        return tuple(a.name for a in self._arguments if a.name in self._suppliable)
-
-    @cached_property
-    def defaults(self) -> dict[str, Any]:
-        for argument in self._arguments:
-            if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
-                raise FormulaError(
-                    f"each parameter of {self.name} must be a keyword of its own, unlike {argument}"
-                )
-            if argument.name in RESERVED and argument.name not in self.supplied:
-                raise FormulaError(
-                    f"{argument.name!r} is reserved: give that parameter of {self.name} another name"
-                )
-            if callable(argument.default) and argument.default is not REQUIRED:
-                raise FormulaError(
-                    f"{argument.name} of {self.name} must be a number, an array, a bool, a string or None: "
-                    "call a function directly, without making it a parameter"
-                )
-        given = {a.name: a.default for a in self._arguments if a.name not in self.supplied}
-        return {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
-        }
-
-    def variant(self, choices: Choices) -> Variant:
-        if choices not in self._variants:
-            chosen = dict(choices)
-            numeric = [name for name in (*self.defaults, "subgradient") if name not in chosen]
-            masked = "where" in self.supplied and "where" not in chosen
-            graph = _with_verbatim(False, self.trace, chosen)
-            pullback = self.pullback and self._call(self.pullback, chosen, Traced(GRAD))
-            name = self.name if self.built_in and type(self) is Formula else None
-            self._variants.setdefault(choices, Variant(graph, numeric, masked, pullback, name))
-        return self._variants[choices]
-
-    @property
-    def built_in(self) -> bool:
-        return str(getattr(self.function, "__module__", "")).startswith("nonlin.catalogue.")
+    def __init__(self, name: str, doc: str | None) -> None:
+        self.name, self.doc = name, doc
+        self._traces: dict[Choices, Trace] = {}
+        self._variants: dict[tuple[Choices, bool], Variant] = {}
 
     def choices(self, settings: Mapping[str, Any]) -> Choices:
         """Those of the settings that select a graph, in order of name."""
         return tuple(sorted((k, v) for k, v in settings.items() if k in self.defaults and is_choice(v)))
 
-    def fingerprint(self, settings: Mapping[str, Any]) -> str:
-        """A digest of the operations as the user wrote them. Built-in functions count by name alone."""
-        listing = to_listing(_with_verbatim(True, self.trace, dict(self.choices(settings))))
-        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:32]
+    def trace(self, settings: Mapping[str, Any]) -> Trace:
+        """The graph that these settings select. It is made once at most."""
+        choices = self.choices(settings)
+        return self._traces.get(choices) or self._traces.setdefault(choices, self._new_trace(dict(choices)))
 
-    def trace(self, chosen: Mapping[str, Any]) -> Node:
-        if VERBATIM.get() and self.built_in:
-            return apply("built_in", value=(self.name, self.choices(chosen)))
+    def fingerprint(self, settings: Mapping[str, Any]) -> str:
+        return self.trace(settings).fingerprint
+
+    def variant(self, settings: Mapping[str, Any], rowwise: bool) -> Variant:
+        choices = tuple((name, value) for name, value in settings.items() if is_choice(value))
+        if (choices, rowwise) not in self._variants:
+            numeric = [name for name in (*self.defaults, "subgradient") if name not in dict(choices)]
+            masked = rowwise and settings.get("where") is not None
+            self._variants.setdefault(
+                (choices, rowwise), self._new_variant(settings, numeric, rowwise, masked)
+            )
+        return self._variants[choices, rowwise]
+
+    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
+        raise NotImplementedError
+
+    def _new_variant(
+        self, settings: Mapping[str, Any], numeric: list[str], rowwise: bool, masked: bool
+    ) -> Variant:
+        trace = self.trace(settings)
+        if trace.rowwise and not rowwise:
+            raise FormulaError(
+                f"{self.name} is elementwise by default, so {dict(self.choices(settings))} cannot make it "
+                "row-wise: define a function of its own for that"
+            )
+        return Variant.of_users_formula(trace, numeric, rowwise, masked)
+
+    def _switched(self, settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """The settings, with the bool parameters in each of their positions."""
+        chosen = dict(self.choices(settings))
+        switches = [name for name, value in chosen.items() if isinstance(value, bool)][:_MOST_SWITCHES]
+        for positions in itertools.product((False, True), repeat=len(switches)):
+            yield chosen | dict(zip(switches, positions, strict=True))
+
+    def _trace_ahead(self, settings: Mapping[str, Any]) -> dict[Choices, Trace]:
+        """The graphs of these settings and of every position of their bool parameters."""
+        traces = {self.choices(settings): self.trace(settings)}
+        for switched in self._switched(settings):
+            # A formula may refuse some positions. It then raises again if they are asked for.
+            with contextlib.suppress(Exception):
+                traces[self.choices(switched)] = self.trace(switched)
+        return traces
+
+    def stored(self, settings: Mapping[str, Any]) -> Formula:
+        """A copy that holds graphs in place of the function, and so pickles without its source."""
+        traces = self._trace_ahead(self.defaults) | self._trace_ahead(settings)
+        return StoredFormula(self.name, self.doc, self.defaults, traces)
+
+
+class _FromFunction(Formula):
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        super().__init__(name, function.__doc__)
+        self._function = function
+
+    @cached_property
+    def _arguments(self) -> list[inspect.Parameter]:
+        """The function's arguments after the input."""
+        arguments = list(inspect.signature(self._function).parameters.values())
+        if not arguments or arguments[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+            raise FormulaError(f"{self.name} must take the input as its first argument")
+        return arguments[1:]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:  # type: ignore[override]
+        return {a.name: self._default(a) for a in self._arguments if a.name not in self.supplied}
+
+    def _default(self, argument: inspect.Parameter) -> Any:
+        value = argument.default
+        if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
+            raise FormulaError(
+                f"each parameter of {self.name} must be a keyword of its own, unlike {argument}"
+            )
+        if argument.name in RESERVED:
+            raise FormulaError(
+                f"{argument.name!r} is reserved: give that parameter of {self.name} another name"
+            )
+        if callable(value) and value is not REQUIRED:
+            raise FormulaError(
+                f"{argument.name} of {self.name} must be a number, an array, a bool, a string or None: "
+                "call a function directly, without making it a parameter"
+            )
+        if isinstance(value, np.ndarray | list):
+            return np.array(value)  # A copy, which later changes to the caller's array cannot reach.
+        return value.item() if isinstance(value, np.generic) else value
+
+    def _run(self, function: Callable[..., Any], chosen: Mapping[str, Any], **supplied: Traced) -> Trace:
+        numeric = {name: stand_in(name, value) for name, value in self.defaults.items() if name not in chosen}
         try:
-            return self._call(self.function, chosen)
+            return trace_of(function(Traced(X), **chosen, **numeric, **supplied))
         except FormulaError as error:
-            unusual = [f"{k}={v!r}" for k, v in chosen.items() if v is not self.defaults.get(k, v)]
+            unusual = [f"{k}={v!r}" for k, v in chosen.items() if v is not self.defaults[k]]
             context = f"{self.name} with {', '.join(unusual)}" if unusual else self.name
             raise FormulaError(f"{context}: {error}").with_traceback(error.__traceback__) from None
 
-    def _call(self, function: Callable[..., Any], chosen: Mapping[str, Any], *before: Traced) -> Node:
-        arguments = {name: chosen.get(name, Traced(parameter(name))) for name in self.defaults}
-        extras = {"noise": NOISE, "where": const(True) if "where" in chosen else WHERE}
-        arguments |= {name: Traced(extras[name]) for name in self.supplied}
-        result = function(*before, Traced(X), **arguments)
-        if result is None or isinstance(result, tuple):
-            raise FormulaError(f"a formula must return one array, not {type(result).__name__}")
-        return as_number(result) if VERBATIM.get() else stabilise(as_number(result))
 
-    def frozen(self, settings: Mapping[str, Any]) -> Formula:
-        """A copy that holds graphs in place of the function, and so pickles without its source."""
-        chosen = dict(self.choices(settings))
-        switches = [name for name, value in chosen.items() if isinstance(value, bool)][:4]
-        graphs = {}
-        for positions in itertools.product((False, True), repeat=len(switches)):
-            choice = chosen | dict(zip(switches, positions, strict=True))
-            try:
-                graphs[self.choices(choice)] = self.trace(choice)
-            except (TypeError, ValueError):  # A formula may refuse some combinations.
-                if choice == chosen:
-                    raise
-        fingerprints = {choices: self.fingerprint(dict(choices)) for choices in graphs}
-        return TracedFormula(self.name, self.doc, self.defaults, graphs, fingerprints)
+class UsersFormula(_FromFunction):
+    """It keeps the meaning that the function has now, whatever happens to the variables that it reads."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        super().__init__(function, name)
+        self._captured = captured(function) if self.defaults or calls_type(function) else None
+        self._is_new = True
+        self.rowwise = any(trace.rowwise for trace in self._trace_ahead(self.defaults).values())
+        self._is_new = False
+
+    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
+        function = self._captured or self._function
+        if self._is_new:
+            return self._run(function if calls_type(self._function) else self._function, chosen)
+        # The capture cannot reach into every object, so the defaults show whether one has changed.
+        defaults = self.choices(self.defaults)
+        if self._run(function, dict(defaults)) != self._traces[defaults]:
+            raise FormulaError(
+                f"{self.name} cannot be traced for {chosen}, because something that it reads has changed "
+                "since it was defined: define it again, or make that value a parameter"
+            )
+        return self._run(function, chosen)
 
 
-class TracedFormula(Formula):
-    """A user's formula after unpickling."""
+class BuiltInFormula(_FromFunction):
+    """It is traced on first use, which keeps importing nonlin quick."""
+
+    built_in = True
 
     def __init__(
         self,
-        name: str,
-        doc: str | None,
-        defaults: dict[str, Any],
-        graphs: dict[Choices, Node],
-        fingerprints: dict[Choices, str],
+        function: Callable[..., Any],
+        *,
+        check: Callable[..., str | None] | None = None,
+        pullback: Callable[..., Any] | None = None,
     ) -> None:
-        super().__init__(lambda x: x, name)
-        self.doc, self.defaults, self.graphs, self.fingerprints = doc, defaults, graphs, fingerprints
+        super().__init__(function, function.__name__)
+        self.check = check
+        self._pullback = pullback  # A backward pass of its own, which takes the gradient and then x.
 
-    def trace(self, chosen: Mapping[str, Any]) -> Node:
-        return self.graphs[self._known(chosen)]
+    @cached_property
+    def supplied(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(a.name for a in self._arguments if a.name in ("noise", "where"))
 
-    def fingerprint(self, settings: Mapping[str, Any]) -> str:
-        return self.fingerprints[self._known(settings)]
-
-    def _known(self, settings: Mapping[str, Any]) -> Choices:
+    def _traced(self, function: Callable[..., Any], settings: Mapping[str, Any], masked: bool) -> Trace:
         choices = self.choices(settings)
-        if choices not in self.graphs:
-            raise ValueError(
-                f"{self.name} was pickled without its source, and has no graph for {dict(choices)}: "
-                "choose such parameters through with_params before pickling"
-            )
-        return choices
+        extras = {"noise": Traced(NOISE), "where": Traced(WHERE if masked else const(True), np.ones(1, bool))}
+        trace = self._run(function, dict(choices), **{name: extras[name] for name in self.supplied})
+        # A saved model knows it by name, so that its formula can be improved.
+        return trace._replace(written=apply("built_in", value=(self.name, choices)), tests_nan=False)
 
-    def frozen(self, settings: Mapping[str, Any]) -> Formula:
+    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
+        return self._traced(self._function, chosen, masked=False)
+
+    def _new_variant(
+        self, settings: Mapping[str, Any], numeric: list[str], rowwise: bool, masked: bool
+    ) -> Variant:
+        trace = self._traced(self._function, settings, True) if masked else self.trace(settings)
+        pullback = None
+        if own := self._pullback:
+            pullback = self._traced(
+                lambda x, **params: own(Traced(GRAD), x, **params), settings, masked
+            ).graph
+        return Variant(trace, numeric, rowwise, masked, pullback=pullback, name=self.name)
+
+
+class StoredFormula(Formula):
+    """A user's formula after unpickling."""
+
+    def __init__(
+        self, name: str, doc: str | None, defaults: dict[str, Any], traces: Mapping[Choices, tuple[Any, ...]]
+    ) -> None:
+        super().__init__(name, doc)
+        self.defaults = defaults
+        self._traces = {choices: Trace(*fields) for choices, fields in traces.items()}
+
+    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
+        raise ValueError(
+            f"{self.name} was pickled without its source, and has no graph for {chosen}: "
+            "choose such parameters through with_params before pickling"
+        )
+
+    def stored(self, settings: Mapping[str, Any]) -> Formula:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TracedFormula, (self.name, self.doc, self.defaults, self.graphs, self.fingerprints)
+        traces = {choices: tuple(trace) for choices, trace in self._traces.items()}
+        return StoredFormula, (self.name, self.doc, self.defaults, traces)
+
+
+def TracedFormula(
+    name: str,
+    doc: str | None,
+    defaults: dict[str, Any],
+    graphs: dict[Choices, Node],
+    fingerprints: dict[Choices, str],
+) -> StoredFormula:
+    """What pickles of format 1 call to get their formula back."""
+    traces = {c: (graph, apply("fingerprint", value=fingerprints[c])) for c, graph in graphs.items()}
+    return StoredFormula(name, doc, defaults, traces)

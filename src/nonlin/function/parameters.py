@@ -12,6 +12,7 @@ from nonlin.dispatch import DIRECT
 from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.graph.caching import cached_property
+from nonlin.graph.tracing import Traced
 
 _NUMBERS = (int, np.float32, np.float64)
 _CHECKABLE = (float, ndarray, np.bool_)
@@ -71,7 +72,7 @@ class Parameterised:
             known = list(self._settings)
             hint = f"; {_ADVICE[name]}" if name in _ADVICE else nearest(name, known)
             raise TypeError(f"{self.name} has no parameter {name!r}{hint} (it takes {known})")
-        if name == "rng":
+        if name == "rng" or isinstance(value, Traced):
             return value
         if name == "where":
             return np.bool_(value) if isinstance(value, bool) else value
@@ -98,7 +99,7 @@ class Parameterised:
         rng = settings.pop("rng", None)
         settings.pop("axis", None)
         settings.setdefault("subgradient", None)
-        variant = self._formula.variant(tuple((k, v) for k, v in settings.items() if is_choice(v)))
+        variant = self._formula.variant(settings, rowwise="where" in self._options)
         given = {
             name: settings[name] for name in (*variant.numeric, "where") if settings.get(name) is not None
         }
@@ -108,6 +109,8 @@ class Parameterised:
 
     def _check_values(self, given: Mapping[str, Any]) -> None:
         """Values in another library's arrays go unchecked: they may be traced, or on a device."""
+        if any(isinstance(value, Traced) for value in given.values() if type(value) is not float):
+            return
         weight, check = given.get("subgradient"), self._formula.check
         if (
             weight is not None

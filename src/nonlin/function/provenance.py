@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from nonlin.function.base import BY_KEY, Activation
 from nonlin.function.formula import Choices
-from nonlin.graph.nodes import Node, apply
 from nonlin.graph.program import Program
 
 
@@ -23,14 +22,7 @@ def source_of(program: Program) -> Source:
     return next(
         Source(activation, choices, method)
         for activation in defined()
-        for choices, variant in list(activation._formula._variants.items())
+        for (choices, _), variant in list(activation._formula._variants.items())
         for method, candidate in list(variant.items())
         if candidate is program
     )
-
-
-def opaque_outputs(program: Program) -> list[Node]:
-    """For a fingerprint: nodes that say which call each output comes from, and not how it is computed."""
-    activation, choices, method = source_of(program)
-    called = activation._formula.fingerprint(dict(choices))
-    return [apply("call", *program.operands, value=(called, method, i)) for i in range(len(program.outputs))]

@@ -4,6 +4,7 @@ Here a result with one value for each row keeps its axis, as does the gradient f
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -29,17 +30,23 @@ class _Pushforward(Program):
 
 
 def _new_inputs(program: Program, role: str, count: int) -> tuple[Node, ...]:
-    return tuple(apply("input", value=f"{role} {len(program.inputs) + i}") for i in range(count))
+    names = (f"{role} {number}" if number else role for number in itertools.count())
+    unused = (leaf for name in names if (leaf := apply("input", value=name)) not in program.inputs)
+    return tuple(itertools.islice(unused, count))
 
 
 @functools.lru_cache(maxsize=4096)
-def pullback(program: Program, wanted: tuple[bool, ...], from_output: bool = False) -> Program:
+def pullback(
+    program: Program, wanted: tuple[bool, ...] | tuple[Node, ...], from_output: bool = False
+) -> Program:
     """Takes a gradient for each output, then the operands, and gives those of the `wanted` operands.
 
     With `from_output`, which needs `follows_from_output`, the output takes the input's place.
     """
-    leaves = [leaf for leaf, flag in zip(program.operands, wanted, strict=True) if flag]
-    grads = _new_inputs(program, "gradient", len(program.outputs))
+    leaves = [
+        w if isinstance(w, Node) else program.operands[i] for i, w in enumerate(wanted) if w is not False
+    ]
+    grads = _new_inputs(program, "grad", len(program.outputs))
     outputs = [_gradient(program, grads, leaf) for leaf in leaves]
     inputs, subject = program.inputs, program.subject
     if from_output:
@@ -51,6 +58,7 @@ def pullback(program: Program, wanted: tuple[bool, ...], from_output: bool = Fal
         subject,
         program.rowwise,
         summed_to=dict(enumerate(leaves)),
+        guarded=program.guarded,
     )
 
 
@@ -67,6 +75,7 @@ def pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
         program.subject,
         program.rowwise,
         summed_to=program.summed_to,
+        guarded=program.guarded,
         reduced_like=program.reduced,
     )
 
@@ -89,7 +98,7 @@ def plain_pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
         if node.op in ("mul", "times"):
             change, factor = node.args if node.args[0] in changing else node.args[::-1]
             node = change * finite(factor)
-        elif node.op in ("div", "over"):
+        elif node.op in ("div", "divide_no_nan"):
             node = node.args[0] * finite(1 / node.args[1])
         changing.add(node)
         return node
@@ -105,7 +114,7 @@ def follows_from_output(program: Program, narrow: bool) -> bool:
     numeric = [leaf for leaf in program.operands if leaf.op != "mask"]
     if len(numeric) > 1 or len(program.outputs) > 1 or program.reduced[0]:
         return False
-    gradient = _gradient(program, _new_inputs(program, "gradient", 1), program.subject)
+    gradient = _gradient(program, _new_inputs(program, "grad", 1), program.subject)
     return program.subject not in walk([_by_output(program, gradient)])
 
 
@@ -147,6 +156,7 @@ def _gradient(program: Program, grads: Sequence[Node], leaf: Node) -> Node:
         (output, grad / p.row_sum(1) if reduced else grad)
         for output, grad, reduced in zip(program.outputs, grads, program.reduced, strict=True)
     ]
+    terms = [_past_factor(program, *term, leaf) for term in terms]
     reductions = [node for node in walk(program.outputs) if node.op in REDUCTIONS]
 
     def arriving(node: Node) -> Node:
@@ -166,6 +176,13 @@ def _gradient(program: Program, grads: Sequence[Node], leaf: Node) -> Node:
     return arriving(leaf)
 
 
+def _past_factor(program: Program, output: Node, grad: Node, leaf: Node) -> tuple[Node, Node]:
+    """For f(gate) * up, f(gate) and grad * up: the slope times `up` may overflow where the whole does not."""
+    if output.op == "mul" and output.args[1] in set(program.inputs) - {program.subject, leaf}:
+        return output.args[0], grad * output.args[1]
+    return output, grad
+
+
 def _total(terms: Iterable[Node]) -> Node:
     return simplify([functools.reduce(operator.add, terms, ZERO)])[0]
 
@@ -174,9 +191,6 @@ def _chained(grad: Node, slope: Node) -> Node:
     """grad * slope, except that a flat branch passes nothing, even of an infinite or NaN gradient."""
     if slope.is_const(0):
         return ZERO
-    if slope.op == "times" and slope.args[1] is apply("input", value="up"):
-        # In gated_backward's order: the slope times `up` may overflow where the whole product does not.
-        return p.times(slope.args[0], grad * slope.args[1])
     if slope.op == "where" and any(branch.op == "const" for branch in slope.args[1:]):
         condition, chosen, otherwise = slope.args
         return p.where(condition, _chained(grad, chosen), _chained(grad, otherwise))

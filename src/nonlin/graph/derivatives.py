@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, Operand, apply, const, walk
-from nonlin.graph.primitives import over, times
+from nonlin.graph.primitives import divide_no_nan, times
 from nonlin.graph.simplification import simplified, simplify
 
 ZERO = const(0.0)
@@ -73,7 +73,7 @@ _INVERSE_SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "arctanh": lambda x, y: (1 - x) * (1 + x),
 }
 
-_FLAT = frozenset({"held", "rint", "floor", "product_error", "row_level"})
+_FLAT = frozenset({"stop_gradient", "rint", "floor", "product_error", "row_level"})
 
 
 def selection(node: Node) -> Node:
@@ -83,6 +83,13 @@ def selection(node: Node) -> Node:
         first, second = second, first
     second_wins = second > first if node.op == "max" else second < first
     return p.where(second_wins, second, first)
+
+
+def differentiated_args(node: Node) -> tuple[Node, ...]:
+    """The arguments that the node's derivative goes through."""
+    if node.op in ("derived_as", "with_slope"):
+        return node.args[1:2]
+    return () if node.op == "stop_gradient" else node.args
 
 
 def tangent(root: Node, seeds: Mapping[Node, Node]) -> Node:
@@ -107,7 +114,7 @@ def _tangent_of(y: Node, tangents: Mapping[Node, Node]) -> Node:
     if y.op in _SLOPES:
         return times(_SLOPES[y.op](y.args[0], y), changes[0])
     if y.op in _INVERSE_SLOPES:
-        return over(changes[0], _INVERSE_SLOPES[y.op](y.args[0], y))
+        return divide_no_nan(changes[0], _INVERSE_SLOPES[y.op](y.args[0], y))
     match y.op, y.args, changes:
         case "add", _, (da, db):
             return da + db
@@ -117,8 +124,8 @@ def _tangent_of(y: Node, tangents: Mapping[Node, Node]) -> Node:
             return 2 * times(a, da) if a is b else times(da, b) + times(a, db)
         case "fma", (a, b, _), (da, db, dc):
             return times(da, b) + times(a, db) + dc
-        case (("div" | "over"), (_, b), (da, db)):
-            return over(da - times(y, db), b)
+        case (("div" | "divide_no_nan"), (_, b), (da, db)):
+            return divide_no_nan(da - times(y, db), b)
         case "where", (condition, _, _), (_, chosen, otherwise):
             return simplified(p.where(condition, chosen, otherwise))
         case (("max" | "min"), _, _):
@@ -129,13 +136,15 @@ def _tangent_of(y: Node, tangents: Mapping[Node, Node]) -> Node:
         case "pow", (a, b), (da, db):
             return times(times(b, _power_below(a, b)), da) + times(times(y, p.log(a)), db)
         case "hypot", (a, b), (da, db):
-            return times(over(a, y), da) + times(over(b, y), db)
+            return times(divide_no_nan(a, y), da) + times(divide_no_nan(b, y), db)
         case "logaddexp", (a, b), (da, db):
             return times(p.sigmoid(a - b), da) + times(p.sigmoid(b - a), db)
         case "with_slope", (_, _, slope), (_, change, _):
             return times(slope, change)
         case "derived_as", _, (_, borrowed):
             return borrowed
+        case "nan_guard", _, (change, _):
+            return change
         case "row_sum", _, (change,):
             return p.row_sum(change)
         case "row_max", (a,), (change,):

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import APPROXIMATIONS, Approximation
-from nonlin.graph.nodes import Node, apply, const, rewrite
+from nonlin.graph.nodes import Node, apply, const, rewrite, walk
 from nonlin.graph.precision import Precision
 from nonlin.graph.ranges import Range, decide, passes_nan, range_of
 from nonlin.graph.simplification import simplified
@@ -46,13 +46,20 @@ def expand(
 ) -> Expanded:
     # Fusing comes first and ignores ranges, so that both versions round in the same places.
     fused = rewrite(rewrite(roots, _fuse_products), _fuse_sums)
+    rare = [node.args[0] for node in walk(fused) if node.op == "rarely"] if speculate else []
+
+    def settled(node: Node) -> Node:
+        """Dropping a rare branch before it is expanded also drops the checks that it would need."""
+        return simplified(node) if node.op != "rarely" else const(False) if speculate else node.args[0]
+
+    checked = [p.usually(p.where(condition, 2, 1), 1, 1) for condition in rare]
     expander = _Expander(precision, dialect, speculate)
-    return Expanded(expander.expand(fused), expander.checks)
+    return Expanded(expander.expand(rewrite([*fused, *checked], settled))[: len(roots)], expander.checks)
 
 
 def _fuse_products(node: Node) -> Node:
     node = simplified(node)
-    if node.op in ("held", "derived_as", "with_slope"):
+    if node.op in ("stop_gradient", "derived_as", "with_slope"):
         return node.args[0]
     if node.op not in ("mul", "times"):
         return node

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 Operand: TypeAlias = "Node | float"
 
-CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not", "isnan", "mask", "row_first"})
+CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not", "isnan", "mask", "row_first", "rarely"})
 REDUCTIONS = frozenset({"row_sum", "row_max"})
 
 
@@ -31,6 +31,8 @@ class Node:
 
     @property
     def is_condition(self) -> bool:
+        if self.op == "as_written":
+            return self.args[0].is_condition
         return self.op in CONDITIONS or (self.op == "const" and isinstance(self.value, bool))
 
     def is_const(self, value: float) -> bool:
@@ -156,14 +158,22 @@ def substitute(root: Node, replacements: dict[Node, Node]) -> Node:
 Listing: TypeAlias = tuple[tuple[str, tuple[int, ...], Any], ...]
 
 
+# Stored pickles and fingerprints have these names for two of the operations.
+_STORED_AS = {"stop_gradient": "held", "divide_no_nan": "over"}
+_READ_AS = {stored: op for op, stored in _STORED_AS.items()}
+
+
 def to_listing(root: Node) -> Listing:
     """The graph as plain data, for pickles and fingerprints."""
     position = {node: index for index, node in enumerate(walk([root]))}
-    return tuple((node.op, tuple(position[arg] for arg in node.args), node.value) for node in position)
+    return tuple(
+        (_STORED_AS.get(node.op, node.op), tuple(position[arg] for arg in node.args), node.value)
+        for node in position
+    )
 
 
 def from_listing(listing: Listing) -> Node:
     nodes: list[Node] = []
     for op, args, value in listing:
-        nodes.append(apply(op, *(nodes[index] for index in args), value=value))
+        nodes.append(apply(_READ_AS.get(op, op), *(nodes[index] for index in args), value=value))
     return nodes[-1]

@@ -15,6 +15,7 @@ def _binary(op: str) -> Callable[[Operand, Operand], Node]:
 
 sqrt = _unary("sqrt")
 rint = _unary("rint")
+floor = _unary("floor")
 isnan = _unary("isnan")
 exp = _unary("exp")
 expm1 = _unary("expm1")
@@ -34,7 +35,8 @@ bell = _unary("bell")  # exp(-x^2 / 2)
 rough_bell = _unary("rough_bell")  # the same, as accurate as the rounding of x^2 allows
 flushed_exp = _unary("flushed_exp")  # exp, but 0 or inf where the result is near the ends of the range
 log1p_unit = _unary("log1p_unit")  # log1p, for 0 <= x <= 1
-held = _unary("held")  # x, with no derivative
+stop_gradient = _unary("stop_gradient")  # x, with no derivative
+rarely = _unary("rarely")  # a condition, with the hint that it is nearly always false
 row_sum = _unary("row_sum")
 row_max = _unary("row_max")  # may skip NaN
 
@@ -45,9 +47,10 @@ copysign = _binary("copysign")
 power = _binary("pow")
 hypot = _binary("hypot")
 times = _binary("times")  # a * b, but 0 if either is 0, even beside an infinity or NaN
-over = _binary("over")  # a / b, but 0 for 0 / 0 and inf / inf
+divide_no_nan = _binary("divide_no_nan")  # a / b, but 0 for 0 / 0 and inf / inf
 product_error = _binary("product_error")  # what rounding a * b loses
 derived_as = _binary("derived_as")  # the value of a, with the derivatives of b
+nan_guard = _binary("nan_guard")  # a, but NaN wherever b is NaN
 
 
 def where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
@@ -64,10 +67,19 @@ def clip(x: Operand, low: Operand, high: Operand) -> Node:
 
 
 def sign(x: Node) -> Node:
-    return where(x > 0, 1, where(x < 0, -1, held(x)))
+    return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
 
 
-def with_slope(value: Node, argument: Node, slope: Node) -> Node:
+def row_length() -> Node:
+    return row_sum(1)
+
+
+def row_nan(x: Node) -> Node:
+    """NaN for a row that holds a NaN, and 0 for any other."""
+    return row_sum(where(isnan(x), x, 0))
+
+
+def with_slope(value: Operand, argument: Node, slope: Node) -> Node:
     """`value`, whose derivative with respect to `argument` is declared to be `slope`."""
     return apply("with_slope", value, argument, slope)
 

@@ -22,6 +22,7 @@ class Program:
     # The outputs that are gradients, by position, each with the operand to whose shape it is summed.
     summed_to: dict[int, Node] = field(default_factory=dict)
     pullback: Node | None = None  # The subject's gradient, given the input "grad", if a formula has its own.
+    guarded: bool = False  # Whether its results are made NaN wherever the subject is NaN.
     # For a built-in function's value, plain or gated: its name, by which an exporter finds its own operator.
     name: str | None = None
 
@@ -32,7 +33,7 @@ class Program:
     @cached_property
     def results(self) -> tuple[Node, ...]:
         """The outputs, made NaN wherever the subject is, even if the formula would swallow it."""
-        if self.rowwise:
+        if not self.guarded:
             return self.outputs
         return tuple(apply("nan_guard", output, self.subject) for output in self.outputs)
 

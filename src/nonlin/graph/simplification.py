@@ -84,7 +84,7 @@ def _times(a: Node, b: Node) -> Node | None:
     return simplified(a * b) if _is_ordinary(a) or _is_ordinary(b) else None
 
 
-def _over(a: Node, b: Node) -> Node | None:
+def _divide_no_nan(a: Node, b: Node) -> Node | None:
     if a.is_const(0):
         return a
     return simplified(a / b) if _is_ordinary(a) or _is_ordinary(b) else None
@@ -113,7 +113,7 @@ _IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "fma": _fma,
     "div": _div,
     "times": _times,
-    "over": _over,
+    "divide_no_nan": _divide_no_nan,
     "where": _where,
     "and": _connective(False),
     "or": _connective(True),

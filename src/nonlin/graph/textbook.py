@@ -1,9 +1,11 @@
 """Recognises the forms that people type, and replaces them with primitives that cannot overflow."""
 
 import math
+from collections.abc import Callable
 
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, apply, const, rewrite
+from nonlin.graph.ranges import passes_nan
 from nonlin.graph.simplification import simplified, simplify
 
 
@@ -13,41 +15,87 @@ def stabilise(root: Node) -> Node:
 
 def _stable(node: Node) -> Node:
     match node.op, node.args:
+        case "nan_guard", (y, x) if passes_nan(y, x):
+            return y
         case "pow", (base, exponent):
             return _power(base, exponent)
-        case "log", (x,) if (excess := _beyond_one(x)) is not None:
-            return _stable(p.log1p(excess))
-        case "log", (x,) if x.op == "sigmoid":
-            return -p.softplus(-x.args[0])
-        case "log", (x,) if x.op == "cosh":
-            return apply("log_cosh", x.args[0])
-        case "log", (x,) if x.op == "add" and all(term.op == "exp" for term in x.args):
-            return apply("logaddexp", *(term.args[0] for term in x.args))
+        case "sqrt", (x,) if x.op == "mul" and x.args[0] is x.args[1]:
+            return abs(x.args[0])
+        case (("log" | "log2"), (x,)):
+            return _logarithm(node, x)
         case "log1p", (x,) if x.op == "exp":
             return p.softplus(x.args[0])
         case "logaddexp", (a, b) if a.is_const(0) or b.is_const(0):
             return p.softplus(b if a.is_const(0) else a)
         case "tanh", (x,) if x.op == "softplus":
             return apply("tanh_softplus", x.args[0])
-        case "sub", (a, b) if a.op == "exp" and b.is_const(1):
-            return p.expm1(a.args[0])
-        case "sub", (a, b) if a.is_const(1) and b.op in ("exp", "sigmoid", "erf"):
-            (x,) = b.args
-            return {"exp": -p.expm1(x), "sigmoid": p.sigmoid(-x), "erf": p.erfc(x)}[b.op]
-        case "add", _ if (excess := _beyond_one(node)) is not None and excess.op in ("erf", "tanh"):
-            (x,) = excess.args
-            return p.erfc(-x) if excess.op == "erf" else 2 * p.sigmoid(2 * x)
+        case (("add" | "sub"), _):
+            return _sum(node)
         case "div", (numerator, denominator):
             return _quotient(numerator, denominator)
     return node
 
 
-def _beyond_one(node: Node) -> Node | None:
-    """u, if the node is 1 + u."""
-    if node.op == "add":
-        a, b = node.args
-        return b if a.is_const(1) else a if b.is_const(1) else None
-    return None
+def _beyond(unit: float, node: Node) -> Node | None:
+    """u, if the node is unit + u, however the sum or difference is typed."""
+    if node.op not in ("add", "sub"):
+        return None
+    a, b = node.args[0], node.args[1] if node.op == "add" else simplified(-node.args[1])
+    return b if a.is_const(unit) else a if b.is_const(unit) else None
+
+
+# 1 + f(x) and 1 - f(x), for each f that reaches -1 or 1 in a tail, where the typed form would cancel.
+_ONE_PLUS: dict[str, Callable[[Node], Node]] = {
+    "erf": lambda x: p.erfc(-x),
+    "tanh": lambda x: 2 * p.sigmoid(2 * x),
+}
+_ONE_MINUS: dict[str, Callable[[Node], Node]] = {
+    "exp": lambda x: -p.expm1(x),
+    "erf": p.erfc,
+    "erfc": lambda x: apply("erf", x),
+    "tanh": lambda x: 2 * p.sigmoid(-2 * x),
+    "sigmoid": lambda x: p.sigmoid(-x),
+    "normal_cdf": lambda x: apply("normal_cdf", -x),
+}
+
+
+def _sum(node: Node) -> Node:
+    for unit in (1, -1):
+        if (excess := _beyond(unit, node)) is not None:
+            excess = simplified(unit * excess)  # The node is unit * (1 + excess).
+            forms, f = (_ONE_MINUS, excess.args[0]) if excess.op == "neg" else (_ONE_PLUS, excess)
+            if f.op in forms:
+                return simplified(unit * forms[f.op](f.args[0]))
+    return node
+
+
+def _logarithm(node: Node, x: Node) -> Node:
+    if node.op == "log":
+        if (excess := _beyond(1, x)) is not None:
+            return _stable(p.log1p(excess))
+        if x.op == "sigmoid":
+            return -p.softplus(-x.args[0])
+        if x.op == "cosh":
+            return apply("log_cosh", x.args[0])
+        if x.op == "add" and all(term.op == "exp" for term in x.args):
+            return apply("logaddexp", *(term.args[0] for term in x.args))
+    if (excess := _distance_from_one(x)) is None:
+        return node
+    # Far from 1 the argument has all its digits, and near 1 its distance from 1 has.
+    near = p.log1p(excess) / (1 if node.op == "log" else math.log(2))
+    return p.derived_as(p.where(abs(excess) < 0.5, near, node), node)
+
+
+def _distance_from_one(x: Node) -> Node | None:
+    """x - 1, if it has a form that does not cancel. This undoes `_sum`, which serves the other end."""
+    match x.op, x.args:
+        case "erfc", (u,):
+            return -apply("erf", u)
+        case "neg", (u,) if u.op == "expm1":
+            return -p.exp(u.args[0])
+        case "mul", (two, u) if two.is_const(2) and u.op == "sigmoid":
+            return p.tanh(0.5 * u.args[0])
+    return _beyond(1, x)
 
 
 def _power(base: Node, exponent: Node) -> Node:
@@ -59,7 +107,14 @@ def _power(base: Node, exponent: Node) -> Node:
         return p.power(base, exponent)
     square = base * base
     # Products are quicker than pow, and up to the fourth power as accurate.
-    powers = {0: const(1.0), 0.5: p.sqrt(base), 1: base, 2: square, 3: square * base, 4: square * square}
+    powers = {
+        0: const(1.0),
+        0.5: _stable(p.sqrt(base)),
+        1: base,
+        2: square,
+        3: square * base,
+        4: square * square,
+    }
     positive = powers[abs(exponent.value)]
     return _quotient(const(1.0), positive) if exponent.value < 0 else positive
 
@@ -68,7 +123,7 @@ def _quotient(numerator: Node, denominator: Node) -> Node:
     ratio = _exponential_ratio(numerator, denominator)
     if ratio is not None:
         return ratio
-    excess = _beyond_one(denominator)
+    excess = _beyond(1, denominator)
     if excess is not None and excess.op == "exp":
         return numerator * p.sigmoid(simplified(-excess.args[0]))
     return numerator / denominator

@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from nonlin.backends.portable import DIALECT
-from nonlin.function.variant import GRAD
+from nonlin.function.trace import GRAD
 from nonlin.graph.adjoint import ONE, pushforward
 from nonlin.graph.derivatives import derivative
 from nonlin.graph.nodes import apply, substitute

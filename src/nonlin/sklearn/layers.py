@@ -8,7 +8,7 @@ import numpy as np
 
 from nonlin.catalogue import get
 from nonlin.function import Activation, Elementwise
-from nonlin.function.variant import NOISE, X, parameter
+from nonlin.function.trace import NOISE, X, parameter
 from nonlin.graph.derivatives import derivative
 from nonlin.graph.nodes import Node, substitute
 from nonlin.graph.program import Program

@@ -44,7 +44,9 @@ class Step(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _with_outputs(program: Program, used: tuple[bool, ...]) -> Program:
     outputs = tuple(output for output, flag in zip(program.outputs, used, strict=True) if flag)
-    return Program(program.inputs, program.params, outputs, program.subject, program.rowwise)
+    return Program(
+        program.inputs, program.params, outputs, program.subject, program.rowwise, guarded=program.guarded
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -48,7 +48,7 @@ def times(precision: Precision, a: Node, b: Node) -> Node:
 
 
 @approximation
-def over(precision: Precision, a: Node, b: Node) -> Node:
+def divide_no_nan(precision: Precision, a: Node, b: Node) -> Node:
     quotient = a / b
     indeterminate = p.isnan(quotient) & ~p.isnan(a) & ~p.isnan(b)
     return apply("unless_finite", quotient, p.where(indeterminate, 0, quotient))
