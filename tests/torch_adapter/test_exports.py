@@ -47,7 +47,7 @@ def onnx_model(function, x):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("name", sorted(NATIVE.keys() - {"glu", "logsumexp"}))
+@pytest.mark.parametrize("name", sorted(NATIVE.keys() - {"logsumexp"}))
 def test_a_trace_holds_pytorchs_own_operator(name):
     x = torch.randn(2, 6)
     assert traced_operators(nonlin.get(name), x) == traced_operators(NATIVE[name], x)
@@ -118,3 +118,29 @@ def test_a_trace_keeps_values_and_gradients_at_ties(name):
 )
 def test_what_has_no_plain_operator_keeps_its_gradients(capture, function):
     check_at_ties(capture, function)
+
+
+@pytest.mark.parametrize("capture", [traced, exported])
+def test_a_second_derivative_is_right_or_nan(capture):
+    def second_derivative(function):
+        (slope,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), x)[0]
+
+    x = torch.randn(5, requires_grad=True)
+    for function in nonlin.mish, nonlin.general_relu.with_params(negative_slope=0.3):
+        assert_close(second_derivative(capture(function, x.detach())), second_derivative(function))
+    assert second_derivative(capture(nonlin.snake, x.detach())).isnan().all()
+
+
+@pytest.mark.parametrize("function", [nonlin.laplace, nonlin.snake.with_params(alpha=0.37), nonlin.xielu])
+def test_plain_operations_keep_their_digits_with_the_parameters_folded_in(function):
+    x = torch.linspace(-2.5, 40, 999)
+    assert_close(traced(function, x)(x), function(x), rtol=2e-6, atol=0)
+
+
+def test_an_export_without_gradients_is_smaller():
+    x = torch.randn(5)
+    with torch.no_grad():
+        lean = exported(nonlin.snake, x)
+    assert_close(lean(x), nonlin.snake(x))
+    assert 2 * len(lean.graph.nodes) < len(exported(nonlin.snake, x).graph.nodes)

@@ -71,7 +71,7 @@ def evaluate(
         if node.op == "const":
             values[node] = library["const"](node.value)
         elif node.args:
-            function = _OPERATORS.get(node.op) or library[node.op]
+            function = library.get(node.op) or _OPERATORS[node.op]
             values[node] = function(*[values[arg] for arg in node.args])
         for arg in dead:
             del values[arg]

@@ -12,6 +12,7 @@ from nonlin.torch import internals
 from nonlin.torch.devices import is_ordinary, kernels_for
 from nonlin.torch.interception import Interceptor, is_compiled
 from nonlin.torch.modules import by_channel
+from nonlin.torch.operands import PLAIN
 from nonlin.torch.places import Place, log, places_in
 from nonlin.torch.recognition import Known, StandIn, recognise
 
@@ -54,9 +55,9 @@ def _route(module: nn.Module, more_memory: bool) -> _Route:
 
     def prelu(module: Any, x: Tensor) -> Any:
         weight = module.weight
-        if not is_ordinary(weight) or weight.dtype is not x.dtype or torch.is_autocast_enabled("cpu"):
+        if type(weight) not in PLAIN or weight.dtype is not x.dtype or torch.is_autocast_enabled("cpu"):
             return None
-        fits = weight.shape in ((1,), x.shape[1:2])
+        fits = weight.is_cpu and weight.ndim == 1 and (weight.numel() == 1 or weight.shape == x.shape[1:2])
         return function(x, weight=by_channel(weight, x)) if fits else None
 
     def along_axis(module: Any, x: Tensor) -> Any:

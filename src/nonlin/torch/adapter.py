@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,8 +14,9 @@ from nonlin.dispatch import DIRECT
 from nonlin.graph.program import Program
 from nonlin.shapes import half_length
 from nonlin.torch import autograd, shortcut
-from nonlin.torch.internals import is_tracing, is_transformed, ragged_axis
+from nonlin.torch.internals import is_exporting, is_tracing, is_transformed, ragged_axis
 from nonlin.torch.operands import (
+    FLOATS,
     PLAIN,
     Split,
     check_dense,
@@ -119,7 +121,11 @@ def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
         raise TypeError("a gated unit takes a nested tensor only with layout=torch.jagged")
     if not is_tracing():
         half_length(x.shape, axis)
-    return Split(axis, True).halves(x)
+        return Split(axis, True).halves(x)
+    with warnings.catch_warnings(action="ignore"):  # The check is not meant to become part of a trace.
+        half_length(tuple(map(int, x.shape)), axis)
+    first, second = x.chunk(2, axis)  # Converters know this, and may not know arithmetic on sizes.
+    return first, second
 
 
 def evaluate_joined(
@@ -134,4 +140,7 @@ def evaluate_joined(
 
 def evaluate_unit(program: Program, x: Any, params: Sequence[Any], axis: int, gate_first: bool) -> Any:
     """A gated unit of x, or None to have it taken by halves."""
+    if program.name == "glu" and is_exporting():
+        check_dense("x", x)
+        return torch.nn.functional.glu(x, axis) if x.dtype in FLOATS else None
     return shortcut.call(program, x, params, None, tuple.__new__(Split, (axis, gate_first)))

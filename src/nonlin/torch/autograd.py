@@ -30,7 +30,7 @@ def apply(program: Program, operands: Sequence[Operand], axis: int | None) -> Se
     """The results for checked operands. One that has a value for each row keeps its axis."""
     if results := quickly(program, operands, axis):
         return results
-    if is_tracing() or torch.compiler.is_exporting():
+    if internals.is_exporting():
         return _exported(program, operands, axis)
     try:
         return _Transformable.apply(program, axis, *operands)  # type: ignore[no-any-return, no-untyped-call]
@@ -57,7 +57,11 @@ def _with_carried_gradient(program: Program, operands: Sequence[Operand], axis: 
     """
     moving = [a for a in operands if isinstance(a, Tensor) and a.is_floating_point()]
     changes = [torch.where(a.abs() < math.inf, a - a.detach(), 0.0) for a in moving]
-    forward = plain_pushforward(program, tuple(any(a is b for b in moving) for a in operands))
+    flags = tuple(any(a is b for b in moving) for a in operands)
+    forward = plain_pushforward(program, flags)
+    if any(output.varies for output in pushforward(forward, (False,) * len(moving) + flags).outputs):
+        # The second derivative is not carried. This term is 0 with slope 0, and makes it NaN in place of 0.
+        changes = [change + change.abs() ** 1.5 for change in changes]
     fixed = [a.detach() if isinstance(a, Tensor) else a for a in operands]
     zeros = portable.run(forward, [*changes, *fixed], axis)
     for index, change in enumerate(forward.outputs):

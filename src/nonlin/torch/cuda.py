@@ -72,7 +72,7 @@ def planned(task: Task, operands: Sequence[Operand]) -> Launch | None:
     if task.program.ops & ROW_SCANS:
         return None
     arrangement = arrange(task, operands, planning.piece_length)
-    work, fresh, sources, offsets, piece, _ = arrangement
+    work, fresh, sources, offsets, piece, *_ = arrangement
     device, expected = next(a.device for a in operands if isinstance(a, Tensor)), layouts(operands)
     numbers = {index for index, a in enumerate(operands) if not isinstance(a, Tensor)}
     by_value = {index for index, source in enumerate(sources) if source in numbers}

@@ -48,6 +48,11 @@ def is_transformed() -> bool:
     return not _KNOWS_FORWARD_MODE or forward_ad._current_level >= 0 or _in_torch_func() or is_tracing()
 
 
+def is_exporting() -> bool:
+    """Whether the operations are being recorded for a graph that will run without nonlin."""
+    return is_tracing() or torch.compiler.is_exporting()
+
+
 def is_watched() -> bool:
     """Whether a mode is active, such as a tracer or a FLOP counter, that would not see a kernel run."""
     return _count_dispatch_modes() > 0 or (

@@ -51,10 +51,19 @@ class Arrangement(NamedTuple):
     offsets: list[int]  # and how many bytes into that tensor it starts.
     piece: int | None  # How many terms go into each partial sum, if a run is not summed whole.
     totals: list[_Total]
+    transposed: Layout | None  # The layout that the only result is copied to, if the kernel writes another.
 
     def completed(self, launch: Launch) -> Launch:
         """The whole launch, given one that runs the kernel."""
-        totals = self.totals
+        totals, transposed = self.totals, self.transposed
+        if transposed:
+            sizes, strides, _ = transposed
+
+            def with_copy(*operands: Any) -> tuple[Tensor, ...] | None:
+                filled = launch(*operands)
+                return filled and (filled[0].new_empty_strided(sizes, strides).copy_(filled[0]),)
+
+            return with_copy
 
         def with_totals(*operands: Any) -> tuple[Tensor, ...] | None:
             if (filled := launch(*operands)) is None:
@@ -105,6 +114,13 @@ def arrange(
         else:
             results.append(_in_order_of(None if standard.is_contiguous(program) else x, own, kind))
 
+    # A row-wise kernel that transposes as it writes takes several times as long as a kernel and a copy.
+    transposed = None
+    if program.rowwise and standard.is_contiguous(program) and not program.reduced[0] and not in_place:
+        pairs = zip(shape, dense.strides, results[0].strides, strict=True)
+        if any(size > 1 and own != wanted for size, own, wanted in pairs):
+            transposed, results = results[0], [dense]
+
     if in_place:
         arrays, sources, results = [*arrays, arrays[0]], [*sources, 0], []
     elif split and program.summed_to:
@@ -123,7 +139,7 @@ def arrange(
     names, precision = tuple([_name(a.dtype) for a in arrays]), precision_of(_name(dtype))
     reduced = program.reduced if axis is not None else ()
     work = Work(program.operands, program.results, precision, shape, names, strides, axis, reduced, in_place)
-    return Arrangement(sums.added_to(work), results, sources, offsets, piece, totals)
+    return Arrangement(sums.added_to(work), results, sources, offsets, piece, totals, transposed)
 
 
 def _in_order_of(x: Tensor | None, shape: Shape, dtype: torch.dtype) -> Layout:

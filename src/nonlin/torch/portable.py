@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from nonlin.backends import portable
+from nonlin.graph import nodes
 from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program
+from nonlin.graph.simplification import simplify
 from nonlin.torch import standard
-from nonlin.torch.internals import is_tracing
+from nonlin.torch.internals import is_exporting, is_tracing
 from nonlin.torch.operands import Operand, common_type, compute_type, result_types
 
 _SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow")
@@ -25,7 +27,7 @@ _ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDEN
 
 
 def _copysign(size: Tensor, sign: Tensor) -> Tensor:
-    return torch.where((sign < 0) | (sign.reciprocal() < 0), -size.abs(), size.abs())
+    return torch.where(torch.logical_or(sign < 0, sign.reciprocal() < 0), -size.abs(), size.abs())
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -40,6 +42,7 @@ def _log1p(x: Tensor) -> Tensor:
 
 # Exporters refuse some of these, and write the others in forms that cancel near zero.
 _FOR_EXPORT = _ELEMENTWISE | {
+    "or": torch.logical_or,
     "copysign": _copysign,
     "expm1": _expm1,
     "log1p": _log1p,
@@ -53,8 +56,7 @@ def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
         fits = dtype is torch.float64 or kind is torch.bool
         return torch.full((), value if fits else SINGLE.round(value), dtype=kind, device=x.device)
 
-    exporting = torch.compiler.is_exporting() or is_tracing()
-    elementwise = _FOR_EXPORT if exporting else _ELEMENTWISE
+    elementwise = _FOR_EXPORT if is_exporting() else _ELEMENTWISE
     if axis is None:
         return elementwise | {"const": const}
 
@@ -86,7 +88,11 @@ def run(program: Program, operands: Sequence[Operand], axis: int | None) -> list
         for leaf, a in given.items()
     }
     precision = DOUBLE if compute is torch.float64 else SINGLE
-    values = portable.evaluate(program.results, leaves, precision, library)
+    roots: Sequence[nodes.Node] = program.results
+    if is_exporting():  # What depends only on numbers is worked out now, and stays out of the graph.
+        numbers = {leaf: nodes.const(precision.round(a)) for leaf, a in given.items() if type(a) is float}
+        roots = simplify([nodes.substitute(root, numbers) for root in roots]) if numbers else roots
+    values = portable.evaluate(roots, leaves, precision, library)
     inputs = [leaves[leaf] for leaf in program.inputs]
     results: list[Tensor] = []
     for index, (value, result_type) in enumerate(zip(values, result_types(program, dtype), strict=True)):
