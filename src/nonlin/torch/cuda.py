@@ -21,6 +21,9 @@ from nonlin.torch.operands import Operand, layouts
 _OLDEST_TRITON = "3.6"
 _OLDEST_GPU = (8, 0)  # The compute capability that Triton supports.
 
+# Triton can unload a kernel that nothing refers to, and a captured CUDA graph holds only its address.
+_CAPTURED: set[object] = set()
+
 
 def serves(device: torch.device) -> bool:
     """Whether tensors on this device get Triton kernels. If those are forced but cannot run, raises."""
@@ -87,6 +90,8 @@ def planned(task: Task, operands: Sequence[Operand]) -> Launch | None:
         # Triton launches on the current device and its current stream, wherever the tensors are.
         with torch.cuda.device(device.index) if device.type == "cuda" else contextlib.nullcontext():
             launcher([tensors[source] for source in sources])
+            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+                _CAPTURED.add(launcher)
         return tuple(results)
 
     return arrangement.completed(launch)
