@@ -26,7 +26,7 @@ TEST_PACKAGES = [
     "xarray",
 ]
 TESTS = ["tests/conformance", "tests/formulas", "tests/numpy_adapter", "tests/sturdiness"]
-NO_FRAMEWORKS = "not (jax or tensorflow or torch or triton)"
+NO_FRAMEWORKS = "not (jax or sklearn or tensorflow or torch or triton)"
 
 
 def run(*command):

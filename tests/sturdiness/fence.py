@@ -5,12 +5,14 @@ It also covers the results and temporaries that nonlin allocates.
 
 import ctypes
 import mmap
+import sys
 from collections import defaultdict
 from ctypes import c_size_t, c_void_p, py_object
 
 from numpy._core._multiarray_umath import _ARRAY_API
 
 PAGE = mmap.PAGESIZE
+_NO_ACCESS = 1  # Windows's PAGE_NOACCESS.
 _SET_HANDLER = 304  # PyDataMem_SetHandler's place in NumPy's C interface.
 
 _mappings, _taken, _spare = [], {}, defaultdict(list)
@@ -25,7 +27,11 @@ def _fenced_pages(room):
     _mappings.append(mapping)
     first = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + PAGE
     for fence in (first - PAGE, first + room):
-        assert ctypes.CDLL(None).mprotect(c_void_p(fence), c_size_t(PAGE), 0) == 0
+        page = c_void_p(fence), c_size_t(PAGE)
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(*page, _NO_ACCESS, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert ctypes.CDLL(None).mprotect(*page, 0) == 0
     return first
 
 

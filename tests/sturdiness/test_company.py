@@ -35,7 +35,7 @@ def test_any_import_order(order):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="PyTorch sets it on x86")
-def test_flush_to_zero_set_by_another_library():
+def test_flush_to_zero_set_by_torch():
     """It is set before nonlin is imported, so compiling and new threads have it too."""
     results = """
         import hashlib, numpy as np

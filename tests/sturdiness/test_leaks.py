@@ -22,7 +22,7 @@ from .alone import alone
 STATM, MAPS = Path("/proc/self/statm"), Path("/proc/self/maps")
 MOST_MAPPINGS = Path("/proc/sys/vm/max_map_count")
 
-needs_proc = pytest.mark.skipif(not STATM.exists(), reason="reads Linux's account of the process's memory")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's account of the process's memory")
 
 
 def resident_bytes():
@@ -152,7 +152,7 @@ def test_a_hundred_thousand_formulas():
 
 
 @pytest.mark.skipif(
-    not MOST_MAPPINGS.exists() or int(MOST_MAPPINGS.read_text()) > 100_000, reason="needs Linux's usual limit"
+    sys.platform != "linux" or int(MOST_MAPPINGS.read_text()) > 100_000, reason="needs Linux's usual limit"
 )
 @alone
 def test_too_many_live_kernels_end_in_an_error():
