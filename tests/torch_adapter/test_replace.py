@@ -132,3 +132,9 @@ def test_what_a_configuration_cannot_name_saves_but_refuses_to_load(change, reme
 def test_a_second_replace_makes_a_configuration_loadable_again(tmp_path):
     model = nt.replace(nt.replace(transformer("bert"), "gelu", wavy), wavy, "mish")
     assert reloaded(model, tmp_path).config.hidden_act == "mish"
+
+
+def test_a_model_whose_parts_hold_copies_of_its_configuration(tmp_path):
+    config = transformers.T5Config(vocab_size=50, d_model=16, d_ff=24, num_layers=1, num_heads=2, d_kv=8)
+    model = nt.replace(transformers.T5Model(config).eval(), "relu", "mish")
+    assert_close(*(m(TOKENS, decoder_input_ids=TOKENS)[0] for m in (reloaded(model, tmp_path), model)))

@@ -25,10 +25,9 @@ _CHECKED_KEY = "attn_implementation"
 
 def update_configurations(changed: Collection[Place], is_old: Callable[[Activation], bool]) -> None:
     """`changed` has the places as they were before their function was replaced."""
-    library = sys.modules.get("transformers.modeling_utils")
-    owners = {place.owner for place in changed}
-    if library is None:
+    if (library := sys.modules.get("transformers.modeling_utils")) is None:
         return
+    owners = {place.owner for place in changed}
     # `replace` may have been given one part of a model, and a module does not know its parents.
     everything = [thing for thing in gc.get_objects() if issubclass(type(thing), library.PreTrainedModel)]
     models = [m for m in everything if "_modules" in vars(m) and not owners.isdisjoint(m.modules())]
@@ -43,14 +42,13 @@ def _update(model: Any, changed: Collection[Place], is_old: Callable[[Activation
     places = [place for place in places_in(model) if (place.owner, place.attribute) in slots]
     functions = _named_functions()
     old_names = {name for name, function in functions.items() if is_old(function)}
-    configurations = {id(c): c for place in places for c in _configurations_above(model, place)[-1:]}
+    enclosing = {id(c): vars(c) for place in places for c in _configurations_above(model, place)}.values()
     fields = [
-        (vars(configuration), key)
-        for configuration in configurations.values()
-        for key, value in vars(configuration).items()
+        (settings, key)
+        for settings in enclosing
+        for key, value in settings.items()
         if isinstance(value, str) and key != _CHECKED_KEY and (value in old_names or _NOTICE in value)
     ]
-    enclosing = [vars(c) for place in places for c in _configurations_above(model, place)]
     for settings in enclosing:
         if _NOTICE in str(settings.get(_CHECKED_KEY)):
             del settings[_CHECKED_KEY]
@@ -83,7 +81,7 @@ def _unshare_configurations(model: nn.Module) -> None:
 
 
 def _configurations_above(model: nn.Module, place: Place) -> list[Any]:
-    """Those of the modules that contain the place, from the outermost inwards."""
+    """Those of the modules that contain the place. An inner one may be a copy of an outer one."""
     kind, names = sys.modules["transformers.configuration_utils"].PretrainedConfig, place.path.split(".")
     parents = [model.get_submodule(".".join(names[:depth])) for depth in range(len(names))]
     return [parent.config for parent in parents if isinstance(getattr(parent, "config", None), kind)]
@@ -132,9 +130,8 @@ def _builds_the_same(model: Any, changed: list[Place]) -> bool:
     ours, theirs = ({place.path: place for place in places_in(m)} for m in (model, rebuilt))
 
     def agree(a: Place, b: Place) -> bool:
-        return _same(_function_at(a), _function_at(b)) or (
-            type(a.held) is type(b.held) and repr(a.held) == repr(b.held)
-        )
+        alike = type(a.held) is type(b.held) and repr(a.held) == repr(b.held)
+        return alike or _same(_function_at(a), _function_at(b))
 
     return all(place.path in theirs for place in changed) and all(
         agree(ours[path], theirs[path]) for path in ours.keys() & theirs.keys()
