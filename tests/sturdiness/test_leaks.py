@@ -22,7 +22,9 @@ from .alone import alone
 STATM, MAPS = Path("/proc/self/statm"), Path("/proc/self/maps")
 MOST_MAPPINGS = Path("/proc/sys/vm/max_map_count")
 
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's account of the process's memory")
+needs_proc = pytest.mark.skipif(
+    sys.platform != "linux", reason="reads Linux's account of the process's memory"
+)
 
 
 def resident_bytes():
