@@ -128,6 +128,59 @@ def test_a_random_layer_draws_afresh_in_training_only(backend):
     assert_allclose(keras.ops.convert_to_numpy(model.layers[0](x)), x * 11 / 48, rtol=1e-6)
 
 
+def _loss_and_gradient(ending, loss, labels, **options):
+    """Of a model whose logits are [0, 30], by the step that SGD takes on their bias."""
+    import keras
+
+    x = keras.Input((1,))
+    model = keras.Model(x, ending(x, keras.initializers.Constant([0.0, 30.0])))
+    model.compile(keras.optimizers.SGD(1.0), loss, **options)
+    value = model.train_on_batch(np.zeros((1, 1)), np.array(labels))
+    return [float(value), *([0, 30] - model.get_weights()[1])]
+
+
+@on_each_backend
+def test_a_confidently_wrong_row_teaches_as_much_as_with_keras_own(backend):
+    from keras import layers
+
+    import nonlin.keras
+
+    def fused(activation):
+        return lambda x, bias: layers.Dense(2, activation, bias_initializer=bias)(x)
+
+    def after(layer):
+        return lambda x, bias: layer(layers.Dense(2, bias_initializer=bias)(x))
+
+    modes = [{}, {"run_eagerly": True}, {"jit_compile": True}, {}] if backend == "tensorflow" else [{}]
+    for name, loss, labels, exact in [
+        ("softmax", "sparse_categorical_crossentropy", [0], [30, -1, 1]),
+        ("softmax", "categorical_crossentropy", [[1.0, 0]], [30, -1, 1]),
+        ("sigmoid", "binary_crossentropy", [[0.0, 0]], [15 + np.log(2) / 2, 0.25, 0.5]),
+    ]:
+        if backend != "tensorflow":  # There Keras clips the probabilities of its own functions too.
+            exact = _loss_and_gradient(fused(name), loss, labels)
+        ours = nonlin.get(name)
+        endings = [fused(ours), after(layers.Activation(ours)), after(nonlin.keras.Layer(ours)), after(ours)]
+        for ending, options in zip(endings, modes, strict=False):
+            assert_allclose(_loss_and_gradient(ending, loss, labels, **options), exact, atol=1e-4)
+
+
+@apart("tensorflow")
+def test_the_loss_respects_masks_axes_and_infinities():
+    import tensorflow as tf
+    from keras.losses import categorical_crossentropy as loss
+
+    x, first = tf.constant([[0.0, 30, 50], [1, 0, -np.inf]]), np.float32([[1, 0, 0]] * 2)
+    second = np.log1p(np.exp(-1))
+    assert_allclose(loss(first, nonlin.softmax(x)), [50, second], rtol=1e-6)
+    assert_allclose(loss(first, nonlin.softmax(x, where=np.arange(3) < 2)), [30, second], rtol=1e-6)
+    assert_allclose(loss(first.T, nonlin.softmax(tf.transpose(x), axis=0), axis=0), [50, second], rtol=1e-6)
+    assert not hasattr(nonlin.sigmoid.gated(x, x), "_keras_logits")
+    across = nonlin.softmax(tf.constant(X[0]), axis=0)  # The loss takes another axis than the softmax.
+    labels = np.eye(4, 6, dtype=np.float32)
+    assert_allclose(loss(labels, across), loss(labels, across.numpy()), rtol=1e-5)
+
+
 @on_each_backend
 def test_a_variable_is_an_array(backend):
     import keras

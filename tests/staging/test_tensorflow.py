@@ -57,6 +57,66 @@ def test_graphs_of_unknown_shape(shape):
 
 
 @on_tensorflow
+def test_new_shapes_compile_nothing_more():
+    import tensorflow as tf
+
+    from nonlin.tensorflow import graphs
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = nonlin.softmax(nonlin.gelu(nonlin.snake(x)))
+            first = y[:, 0]
+        return y, tape.gradient(first, x)
+
+    lengths = set()
+
+    def noting(array, paddings, pad=tf.pad):
+        padded = pad(array, paddings)
+        with tf.control_dependencies([tf.numpy_function(lengths.add, [tf.size(padded)], [])]):
+            return tf.identity(padded)
+
+    graphs._traced.cache_clear()
+    graph = tf.function(gradient, [tf.TensorSpec((None, None))])
+    with mock.patch.object(tf, "pad", noting):
+        graph.get_concrete_function()
+    graphs._traced.cache_clear()
+    for rows in (0, 1, 2, 3, 50, 700):
+        x = tf.random.stateless_normal((rows, 7 + rows % 3), [0, rows])
+        assert_allclose(graph(x), gradient(x), atol=2e-6)
+    assert lengths == {2**12, 2**14}  # XLA compiles once for each.
+
+
+@on_tensorflow
+def test_a_large_array_of_fixed_shape_keeps_its_shape_and_values():
+    import tensorflow as tf
+
+    x, beta = np.tile(X, (3000, 1)), np.linspace(0.5, 2, 6, dtype=np.float32)
+    graph = tf.function(lambda x: (nonlin.gelu(x), nonlin.swish(x, beta=beta))).get_concrete_function(x)
+    assert [y.shape for y in graph.outputs] == [x.shape] * 2
+    assert_allclose(graph(x), [nonlin.gelu(x), nonlin.swish(x, beta=beta)], rtol=4e-6)
+
+
+@on_tensorflow
+def test_missing_private_names_cost_only_speed():
+    import tensorflow as tf
+
+    from nonlin.tensorflow import internals
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = nonlin.log_softmax(nonlin.snake(x))
+        return y, tape.gradient(y, x)
+
+    assert internals._find("tensorflow.python.gone:name") is internals._find("tensorflow:gone") is None
+    exact = gradient(tf.constant(X))
+    with mock.patch.multiple(internals, _could_record=None, _record=None, _by_device=None, _xla_context=None):
+        for function in (gradient, tf.function(gradient)):
+            assert_allclose(function(tf.constant(X)), exact, atol=1e-5)
+
+
+@on_tensorflow
 def test_a_saved_model_keeps_values_and_gradients(tmp_path):
     import tensorflow as tf
 

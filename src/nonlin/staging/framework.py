@@ -24,8 +24,8 @@ def refuse_out(out: Any) -> None:
         )
 
 
-class Framework(ABC):
-    """A subclass supplies the operations. All that `stage` uses must be differentiable."""
+class Arrays(ABC):
+    """Computes a step with the operations that a subclass supplies."""
 
     @abstractmethod
     def cast(self, value: Any, dtype: str) -> Any: ...
@@ -48,10 +48,6 @@ class Framework(ABC):
     def library(self, x: Any, axis: int | None) -> portable.Library:
         """The operations on arrays of x's dtype, whose rows lie as x's do."""
 
-    @abstractmethod
-    def differentiable(self, step: Step, operands: Sequence[Any]) -> Sequence[Any]:
-        """The step's results, with nonlin's derivatives."""
-
     def whole(self, step: Step, operands: Sequence[Any]) -> Any:
         """An array of the compute type, with the operands' common shape."""
         return functools.reduce(self.spread, operands[1:], self.cast(operands[0], step.precision.name))
@@ -63,16 +59,26 @@ class Framework(ABC):
             for value, reduced, dtype in zip(values, step.program.reduced, step.dtypes, strict=True)
         ]
 
-    def compute(self, step: Step, operands: Sequence[Any], dialect: Dialect) -> list[Any]:
-        """The step's results, by the framework's own operations."""
+    def compute(
+        self, step: Step, operands: Sequence[Any], dialect: Dialect, roots: Sequence[Node] = ()
+    ) -> list[Any]:
+        """The step's results, by the framework's own operations. `roots` may be another form of its graph."""
         x = self.whole(step, operands)
         leaves = {
             leaf: array if leaf.is_condition else self.cast(array, step.precision.name)
             for leaf, array in zip(step.program.operands, operands, strict=True)
         }
         library = self.library(x, step.axis)
-        values = portable.evaluate(step.program.results, leaves, step.precision, library, dialect)
+        values = portable.evaluate(roots or step.program.results, leaves, step.precision, library, dialect)
         return self.results(step, values, x)
+
+
+class Framework(Arrays):
+    """Stages a call. Every operation that `stage` uses must be differentiable."""
+
+    @abstractmethod
+    def differentiable(self, step: Step, operands: Sequence[Any]) -> Sequence[Any]:
+        """The step's results, with nonlin's derivatives."""
 
     def gradients(
         self, step: Step, wanted: Sequence[bool], grads: Sequence[Any], operands: Sequence[Any], result: Any

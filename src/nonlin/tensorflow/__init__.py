@@ -11,6 +11,8 @@ from nonlin.graph.program import Program
 from nonlin.shapes import half_length
 from nonlin.staging.framework import refuse_out
 from nonlin.staging.shapes import shape_of
+from nonlin.tensorflow.internals import attach_logits
+from nonlin.tensorflow.logits import Logits
 from nonlin.tensorflow.steps import TENSORFLOW
 
 
@@ -34,6 +36,8 @@ def evaluate(
     refuse_out(out)
     operands = [_tensor(value) for value in (*inputs, *params)]
     results = TENSORFLOW.stage(program, operands, _result_type(inputs), axis)
+    if program.name in ("sigmoid", "softmax") and len(inputs) == 1:  # A gated product has two.
+        attach_logits(results[0], Logits(operands[0], results[0].dtype, axis, *operands[1:]))
     return tuple(results) if len(results) > 1 else results[0]
 
 

@@ -17,14 +17,13 @@ from nonlin.ndarrays.recipes import address_of
 from nonlin.shapes import Shape
 from nonlin.staging.kernels import dense_strides, result_shapes, target_for, work_of
 from nonlin.staging.step import Step
-
-_ALIGNMENT = 64  # TensorFlow requires it of a tensor's memory.
+from nonlin.tensorflow.internals import ALIGNMENT, is_on_cpu
 
 
 @selection.chooses_path
 def run(step: Step, operands: Sequence[Any]) -> list[Any] | None:
     """The step's results, or None if no kernel can compute them."""
-    if not all(isinstance(a, np.ndarray) or "device:CPU" in a.backing_device for a in operands):
+    if not all(isinstance(a, np.ndarray) or is_on_cpu(a) for a in operands):
         return None
     # Unlike numpy(), this copies nothing. It gives a scalar for a tensor of no axes.
     arrays = [np.asarray(a.__array__(), order="C") for a in operands]
@@ -48,8 +47,8 @@ def _planned(
 
 def _allocate(shape: Shape, dtype: str) -> Array:
     """Any float of the right size will do, and NumPy cannot hand over a bfloat16."""
-    raw = np.empty(math.prod(shape) * ITEM_BYTES[dtype] + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, f"f{ITEM_BYTES[dtype]}", raw, -address_of(raw) % _ALIGNMENT)
+    raw = np.empty(math.prod(shape) * ITEM_BYTES[dtype] + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, f"f{ITEM_BYTES[dtype]}", raw, -address_of(raw) % ALIGNMENT)
 
 
 def _shared(array: Array, dtype: str) -> Any:
