@@ -144,3 +144,14 @@ def test_an_export_without_gradients_is_smaller():
         lean = exported(nonlin.snake, x)
     assert_close(lean(x), nonlin.snake(x))
     assert 2 * len(lean.graph.nodes) < len(exported(nonlin.snake, x).graph.nodes)
+
+
+@pytest.mark.parametrize("name", ["mish", "elu", "gelu", "thresholded_relu"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_onnx_runtime_runs_what_the_older_exporter_writes(name, dtype):
+    import onnxruntime
+
+    x, function, file = torch.tensor(TIES, dtype=dtype), nonlin.get(name), io.BytesIO()
+    torch.onnx.export(Calling(function), (0 * x,), file, input_names=["x"], dynamo=False)
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), function(x))

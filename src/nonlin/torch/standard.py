@@ -21,6 +21,12 @@ def _hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
     return F.hardsigmoid(x) if (slope, offset) == (1 / 6, 0.5) else F.hardtanh(slope * x + offset, 0.0, 1.0)
 
 
+def _threshold(x: Tensor, threshold: float, value: float = 0.0) -> Tensor:
+    if torch.onnx.is_in_onnx_export():  # The exporter that builds on a trace refuses the operator.
+        return x.masked_fill(x <= threshold, value)
+    return F.threshold(x, threshold, value)
+
+
 # By a program's name. Each takes x, then the program's parameters as numbers, then any axis as `dim`.
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "celu": F.celu,
@@ -56,8 +62,8 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "swish": _swish,
     "tanh": torch.tanh,
     "tanh_shrink": F.tanhshrink,
-    "threshold": F.threshold,
-    "thresholded_relu": lambda x, threshold: F.threshold(x, threshold, 0.0),
+    "threshold": _threshold,
+    "thresholded_relu": _threshold,
 }
 # A gated unit's program applies one of those to its gate.
 _OPERATORS |= {"glu": torch.sigmoid, "reglu": F.relu, "swiglu": _swish, "geglu": F.gelu}
@@ -77,6 +83,8 @@ def run(program: Program, operands: Sequence[Operand], axis: int | None) -> Tens
     x, *others = operands[: len(program.inputs)]
     if program.name is None or not isinstance(x, Tensor):
         return None
+    if x.dtype is torch.float64 and torch.onnx.is_in_onnx_export():
+        return None  # ONNX's attributes are float32, and its runtimes lack most activations in float64.
     params = {leaf.value: a for leaf, a in zip(program.params, operands[len(program.inputs) :], strict=True)}
     y = _applied(program, x, params if axis is None else params | {"dim": axis})
     return y * others[0] if others and y is not None else y
