@@ -1,6 +1,8 @@
 import math
 import random
 import re
+import subprocess
+import sys
 
 import mpmath
 import numpy as np
@@ -14,6 +16,7 @@ from nonlin.facts.naming import missing_params
 from nonlin.facts.notation import written
 from nonlin.function.trace import X
 from nonlin.graph.derivatives import derivative
+from nonlin.graph.nodes import apply
 from tests.comparison.samples import command
 from tests.support.paths import use_path
 from tools import gallery
@@ -76,6 +79,9 @@ def test_the_facts_agree_with_the_function(name):
         ("relu", "minimum", "0 on a flat stretch that ends at 0"),
         ("relu6", "derivative", "1 if 0 < x < 6 else 0"),
         ("squared_relu", "derivative", "2 * x if x > 0 else 0"),
+        ("hard_swish", "derivative", "1 if x >= 3 else 0 if x <= -3 else x / 3 + 0.5"),
+        ("squareplus", "derivative", "(1 + x / sqrt(x^2 + b)) / 2"),
+        ("xielu", "derivative", "2 * alpha_p * x + beta if x > 0 else alpha_n * (exp(x) - 1) + beta"),
         ("softsign", "derivative", "1 / (1 + abs(x))^2"),
         ("relu:subgradient=0.5", "kinks", "at 0 (slope 0 to 1, and 0.5 there)"),
         ("elu", "kinks", "none"),
@@ -110,6 +116,35 @@ def test_a_users_function():
     assert facts.formula == "x * exp(-x^2)"
 
 
+def test_names_that_sympy_has_a_meaning_for_stay_names():
+    function = nonlin.activation(lambda x, E=1.0, I=2.0, oo=3.0, u=4.0: E * x + I * I * oo + u)  # noqa: E741
+    assert describe(function).formula == "E * x + I^2 * oo + u"
+
+
+def test_an_unknown_operation_is_written_as_a_call():
+    x = apply("input", value="x")
+    assert written(2 * apply("novel", x + x, x < 1)) == "2 * novel(2 * x, x < 1)"
+
+
+def test_shared_parts_are_named_so_that_the_text_stays_short():
+    def iterated(x):
+        for _ in range(30):
+            x = np.sin(x) + np.cos(x) / 2
+        return x
+
+    function = nonlin.activation(iterated)
+    text = written(function._binding.variant.graph)
+    assert len(text) < 4000
+    assert evaluate(text, 0.3, {}) == pytest.approx(iterated(0.3))
+
+
+def test_only_show_imports_sympy():
+    script = (
+        "import sys, nonlin.cli.commands as c; c.functions.list_functions(); exit('sympy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
 def test_list_and_show():
     listed = [line.split()[0] for line in command("list").stdout.splitlines()[1:]]
     assert listed == nonlin.names()
@@ -136,7 +171,9 @@ LEAVES = ("x", "x", "a", "(x * 2)", "(x - 1.5)", "(-0.5 * x)")
 FORMS = (
     *("({} + {})", "({} - {})", "({} * {})", "({} / (2 + np.cos({})))", "(-{})", "({} ** 2)", "(3 - {})"),
     *("(1 / (1 + abs({})))", "np.tanh({})", "nonlin.silu({})", "np.maximum({}, 0.3)", "np.clip({}, -1, 2)"),
-    *("np.where({} > 0.1, {}, 0)", "np.where({} < 0.2, {}, {})"),
+    *("np.where({} > 0.1, {}, 0)", "np.where({} < 0.2, {}, {})", "np.minimum({}, {})", "nonlin.relu({})"),
+    "np.where(({} > 0.1) | ~({} <= 1.1), {}, -2)",
+    *("np.sqrt({} ** 2 + 0.1)", "np.hypot({}, 1)", "(2 ** np.sin({}))"),
 )
 
 
@@ -152,11 +189,35 @@ def test_the_notation_means_what_the_formula_does(count):
     for source in (random_formula(rng, 3) for _ in range(count)):
         function = nonlin.activation(eval(f"lambda x, a=0.77: {source}"))
         variant = function._binding.variant
+        texts = written(variant.graph), written(derivative(variant.graph, X))
         for x in (-1.37, 0.61, 2.93):
             with use_path("portable"):  # Nothing to compile.
                 exact = function.value_and_derivative(x)
-            read = [
-                evaluate(written(graph), x, {"a": 0.77})
-                for graph in (variant.graph, derivative(variant.graph, X))
-            ]
+            read = [evaluate(text, x, {"a": 0.77}) for text in texts]
             assert read == pytest.approx(exact, rel=1e-7, abs=1e-9), source
+
+
+HINGES = (
+    "({} + {})",
+    "({} - {})",
+    "np.maximum({}, {})",
+    "np.minimum({}, {})",
+    "np.clip({}, -1, 2)",
+    "(x * {})",
+)
+
+
+@pytest.mark.parametrize("count", [20, pytest.param(600, marks=pytest.mark.slow)])
+def test_cases_are_right_on_their_boundaries(count):
+    rng = random.Random(0)
+
+    def hinge():
+        return rng.choice(HINGES).format(*rng.choices(("x", "(x - 1)", "(2 - x)", "(x / 2)", "1"), k=2))
+
+    for source in (rng.choice(HINGES).format(hinge(), hinge()) + " + x" for _ in range(count)):
+        function = nonlin.activation(eval(f"lambda x: {source}"))
+        text, points = written(derivative(function._binding.variant.graph, X)), np.arange(-3, 5, 0.5)
+        with use_path("portable"):
+            assert [evaluate(text, x, {}) for x in points] == pytest.approx(function.derivative(points)), (
+                source
+            )

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nonlin.facts.notation import without_corrections
 from nonlin.function import Activation, activation
 from nonlin.function.trace import NOISE, parameter
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import Node, const, substitute, walk
+from nonlin.graph.nodes import Node, const, rewrite, substitute, walk
 from nonlin.graph.tracing import Traced
 
 Points = NDArray[np.float64]
@@ -61,8 +60,20 @@ def _compiled(graph: Node) -> Any:
     return activation(lambda x: Traced(graph))
 
 
+def without_corrections(graph: Node) -> Node:
+    """The graph without the terms that make up for rounding errors. In exact arithmetic they are 0."""
+
+    def rule(node: Node) -> Node:
+        is_correction = node.op == "stop_gradient" and any(
+            part.op == "product_error" for part in walk([node])
+        )
+        return const(0.0) if is_correction else node
+
+    return rewrite([graph], rule)[0]
+
+
 def _switch(node: Node) -> Node | None:
-    """What changes sign where this node changes from one piece to another."""
+    """An expression whose sign changes where this node goes from one piece to another."""
     match node.op, node.args:
         case (("lt" | "le" | "eq" | "max" | "min"), (a, b)):
             return a - b

@@ -12,26 +12,16 @@ import numpy as np
 
 from nonlin.catalogue import get, names
 from nonlin.facts.breaks import Break, find_breaks, fixed, numbers_of
+from nonlin.facts.definitions import definition, definition_graph
 from nonlin.facts.extremes import Extreme, extremes
 from nonlin.facts.naming import example, label, missing_params
-from nonlin.facts.notation import written
 from nonlin.function import Activation, Elementwise
 from nonlin.function.trace import X
-from nonlin.graph.derivatives import derivative as derivative_of
+from nonlin.graph.derivatives import derivative
 
 _REACH = 1e4  # Breaks and turning points are sought at least this far from 0, most finely near it.
 _MOST_LISTED = 6
-_PLAIN_FORMULA = 70  # Characters. A longer graph is a rearrangement for accuracy.
-
-# The derivatives of these graphs are hard to read. A test holds each text to its function.
-_PLAIN_DERIVATIVES = {
-    "hard_mish": "0 if x <= -2 else 1 if x >= 0 else x + 1",
-    "hard_sigmoid": "slope if 0 < slope * x + offset < 1 else 0",
-    "hard_swish": "0 if x <= -3 else 1 if x >= 3 else x / 3 + 1/2",
-    "sqrt_softplus": "sigmoid(x) / (2 * sqrt(softplus(x)))",
-    "squareplus": "(1 + x / sqrt(x^2 + b)) / 2",
-    "xielu": "2 * alpha_p * x + beta if x > 0 else alpha_n * (exp(x) - 1) + beta",
-}
+_PLAIN_FORMULA = 70  # A built-in whose formula takes more characters has been rearranged for accuracy.
 
 
 @dataclass(frozen=True)
@@ -86,15 +76,8 @@ def describe(wanted: str | Activation) -> Facts:
     function = get(wanted)
     facts = outline(function)
     if not isinstance(function, Elementwise):
-        return dataclasses.replace(facts, formula=_definition(facts.summary))
-    variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
-    formula, derivative = written(variant.graph), written(derivative_of(variant.graph, X))
-    if function._formula in (get(name)._formula for name in names()):
-        derivative = _PLAIN_DERIVATIVES.get(function.name, derivative)
-        rearranged = len(formula) > _PLAIN_FORMULA or "derived_as" in variant["value",].ops
-        if rearranged or function.name in _PLAIN_DERIVATIVES:
-            formula = _definition(facts.summary)
-    facts = dataclasses.replace(facts, formula=formula, derivative=derivative)
+        return dataclasses.replace(facts, formula=definition(facts.summary))
+    facts = _with_formulas(facts, function)
     if facts.missing:
         return facts
     reach = max([_REACH, *(2 * abs(value) for value in numbers_of(function).values() if abs(value) < 1e12)])
@@ -109,9 +92,20 @@ def describe(wanted: str | Activation) -> Facts:
     return dataclasses.replace(facts, minimum=minimum, maximum=maximum, kinks=kinks, jumps=jumps, gain=gain)
 
 
-def _definition(summary: str) -> str:
-    """A built-in function's docstring opens with its name in words, if it has one, and its definition."""
-    return summary.split(": ", 1)[-1].removesuffix(".")
+def _with_formulas(facts: Facts, function: Activation) -> Facts:
+    from nonlin.facts.notation import written  # SymPy is slow to import, and only this needs it.
+
+    variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
+    formula, slope = written(variant.graph), written(derivative(variant.graph, X))
+    if function._formula in (get(name)._formula for name in names()):
+        textbook = definition_graph(facts.summary)
+        if len(formula) > _PLAIN_FORMULA or "derived_as" in variant["value",].ops:
+            formula = definition(facts.summary)
+        if textbook is not None:
+            formula = min(formula, definition(facts.summary), key=len)
+        if textbook is not None and formula == definition(facts.summary):
+            slope = min(slope, written(derivative(textbook, X)), key=len)
+    return dataclasses.replace(facts, formula=formula, derivative=slope)
 
 
 def _value(value: Any) -> str:
