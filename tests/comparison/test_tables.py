@@ -85,6 +85,7 @@ SAVED_AS = {
     "units": changed(1, lambda cell: f"{cell} g"),
     "currency": changed(1, lambda cell: f"${cell}"),
     "accounts": changed(0, lambda cell: f"({cell[1:]})" if cell[:1] == "-" else cell),
+    "minus signs": changed(0, lambda cell: cell.replace("-", "\N{MINUS SIGN}")),
     "one label in capitals": with_cell(4, 3, "MOSS"),
     "decomposed accent": with_cell(4, 2, "fore\u0302t"),
     **{f"missing as {mark}": with_cell(7, 0, mark) for mark in ("NA", "?", "n/a", "NaN", "-", "null")},

@@ -74,7 +74,9 @@ def _collected(rows: Iterable[Row]) -> list[Row]:
 def _delimited(path: Path, target: str, header: bool | None) -> Table:
     import charset_normalizer
 
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    # Other text is almost never valid UTF-8 by chance, yet the library may rank a garbled reading first.
+    text = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
     if text is None:
         raise ValueError("the file is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV in UTF-8")
     csv.field_size_limit(limits.MOST_BYTES)  # By default, a long text in one cell is an error.
