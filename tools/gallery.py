@@ -30,7 +30,7 @@ def write_picture(name, path):
         for order, axes in enumerate(figure.subplots(1, 2)):
             plotting.draw(axes, curve, XLIM, order)
         figure.savefig(buffer, dpi=100)
-    Image.open(buffer).convert("RGB").quantize(32).save(path, optimize=True)  # A fifth of the size.
+    Image.open(buffer).convert("RGB").quantize(32).save(path, optimize=True)  # 32 colours shrink the file.
 
 
 def section(facts):

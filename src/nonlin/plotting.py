@@ -20,7 +20,7 @@ from nonlin.facts.breaks import Break, Points, find_breaks, fixed
 from nonlin.facts.naming import elementwise_by_label
 from nonlin.function import Activation
 
-# Okabe and Ito's colours stay apart for colour-blind readers. Dashes show a twin that lies underneath.
+# Okabe and Ito's colours stay apart for colour-blind readers. Dashes reveal a curve under another.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
@@ -33,7 +33,7 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 _SAMPLES = 2_001
-_HIGHEST = 1e300  # Matplotlib's own arithmetic overflows on values beyond.
+_HIGHEST = 1e300  # Matplotlib's own arithmetic overflows on larger values.
 
 
 def line_style(position: int) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def draw(axes: Axes, curve: Curve, xlim: tuple[float, float], order: int = 0) ->
 
 
 def _samples(breaks: list[Break], xlim: tuple[float, float]) -> Points:
-    """Even steps, and each break with a point close on each side."""
+    """Where to evaluate a curve: at even steps, at each break, and just beside each break."""
     beside = np.add.outer([point.x for point in breaks], np.array([-1e-9, 0, 1e-9]) * (xlim[1] - xlim[0]))
     return np.union1d(np.linspace(*xlim, _SAMPLES), np.clip(beside, *xlim))
 

@@ -263,3 +263,11 @@ def test_a_dask_cluster_gets_the_data_once_and_survives_a_killed_worker(monkeypa
         assert numbers(quick(X, Y, cv=10, scheduler=cluster.scheduler_address)) == expected
         assert cluster.workers[0].pid != killed[0]
     assert len(sent) == 1
+
+
+def test_formulas_made_in_a_loop_get_their_own_cache_entries(tmp_path):
+    made = [nonlin.activation(lambda x: np.maximum(x, s * x), name=f"s{s}") for s in (0.0, 0.2, 1.0)]  # noqa: B023
+    quick(X, Y, made, cache=tmp_path, n_jobs=2)
+    cached = {result.activation: result.curve for result in quick(X, Y, made, cache=tmp_path).results}
+    for name, same in (("s0.0", "relu"), ("s0.2", "leaky_relu:negative_slope=0.2"), ("s1.0", "identity")):
+        assert cached[name] == pytest.approx(quick(X, Y, same).results[0].curve, rel=1e-4)

@@ -68,7 +68,7 @@ def plot(
 
 
 def _unused(stem: str) -> Path:
-    """A name that nobody asked for must not replace a file."""
+    """A path that is not taken, so that a default name never replaces a user's file."""
     path, copy = Path(f"{stem}.png"), 1
     while path.exists():
         copy += 1

@@ -43,7 +43,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def check_destination(path: Path) -> None:
-    """Find out before the work, not after it, that its result has nowhere to go."""
+    """Check that the path can take a file, before the long work that produces it."""
     if path.is_dir():
         fail(f"{path} is a folder: give a file's name")
     path.parent.mkdir(parents=True, exist_ok=True)

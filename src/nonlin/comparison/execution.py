@@ -123,7 +123,7 @@ def _on_cluster(experiment: Experiment, trials: list[Trial], scheduler: Any) -> 
                 client = cleanup.enter_context(dask.Client(scheduler, timeout=10, set_as_default=False))
             except OSError:
                 raise ConnectionError(f"no Dask scheduler answers at {scheduler}") from None
-        # Scattered data dies with its workers. As a task's result, the scheduler can make it again.
+        # Data sent with `scatter` is lost when its worker dies, but Dask can recompute a task's result.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = client.submit(pickle.loads, cloudpickle.dumps(experiment), pure=False)

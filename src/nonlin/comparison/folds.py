@@ -67,7 +67,7 @@ def _splits(data: Dataset, cv: Any, seed: int) -> tuple[list[tuple[Rows, Rows]],
         return splits, f"{len(splits)} splits by {type(cv).__name__}"
     if isinstance(cv, str) or not hasattr(cv, "__iter__"):
         raise TypeError(f"cv must be a number of folds, a scikit-learn splitter or index pairs, not {cv!r}")
-    # The pairs count the rows as given, including those without a target.
+    # A user's indices refer to the original rows, including those left out for having no target.
     splits = [
         tuple(np.flatnonzero(np.isin(data.kept_rows, _positions(part))) for part in pair) for pair in cv
     ]
@@ -102,7 +102,7 @@ def _shuffled_splits(data: Dataset, count: int | None, seed: int) -> tuple[list[
 
 
 def _inner_split(data: Dataset, train: Rows, test: Rows, in_time_order: bool, seed: int) -> tuple[Rows, Rows]:
-    """Sets validation rows aside in the way that the test rows were."""
+    """Split off validation rows as the test rows were split off: by group, by time or at random."""
     random = np.random.default_rng(seed)
     size = max(2, round(VALIDATION_SHARE * len(train)))
     if in_time_order:

@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
     loss: float
     weights: list[NDArray[Any]]
     biases: list[NDArray[Any]]
-    predicted: NDArray[Any]  # For the test rows, whose answers play no part in training or choosing.
+    predicted: NDArray[Any]  # Predictions for the test rows, whose targets play no part in any choice.
 
 
 def budget(rows: int) -> tuple[int, int]:

@@ -24,7 +24,7 @@ from nonlin.comparison.trial import Outcome
 from nonlin.function import Activation
 from nonlin.sklearn import DivergenceError
 
-# The inputs are finite, so an estimator that complains of these made them itself.
+# The inputs are finite, so an estimator whose error mentions NaN or infinity has diverged.
 _NOT_FINITE = re.compile(r"non-finite|\bNaNs?\b|infinity")
 _INTERRUPTED = "Training interrupted by user"
 _FRAMEWORKS = ("torch", "keras")
@@ -85,7 +85,7 @@ class OwnModel:
         loaded = _loaded_frameworks()
         with _seeded(seed), np.errstate(all="ignore"):
             model = self.build(activation)
-            if loaded != _loaded_frameworks():  # Building imported one, too late for it to be seeded.
+            if loaded != _loaded_frameworks():  # Building imported a framework: seed it and start again.
                 return self._predictions(activation, setting, seed, prepared, train, test)
             if not (hasattr(model, "fit") and hasattr(model, "predict")):
                 raise TypeError(f"model must return an estimator with fit and predict, not {model!r}")

@@ -11,7 +11,7 @@ from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.folds import Rows
 from nonlin.comparison.tables.limits import MOST_LEVELS
 
-_FARTHEST = 1e6  # In standard deviations. It keeps an unseen outlier within float32.
+_FARTHEST = 1e6  # Inputs are clipped to this many standard deviations, so that they fit float32.
 
 
 class Preparation:

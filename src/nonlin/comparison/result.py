@@ -17,7 +17,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class _Record(Mapping[str, Any]):
-    """Readable by attribute, and by key as its JSON is."""
+    """A record whose fields can be read as attributes, or by key as in its JSON."""
 
     def __iter__(self) -> Iterator[str]:
         return (field.name for field in dataclasses.fields(self))
@@ -42,10 +42,10 @@ class Result(Estimate):
     activation: str
     p_value: float  # Against the leader, adjusted for the number of comparisons.
     params: dict[str, Any]  # The setting chosen in most folds.
-    seconds: float | None  # To train one network.
+    seconds: float | None  # The time to train one network.
     runs: int
     diverged: int
-    failed_folds: int  # Those in which every run diverged. They score as the baseline does.
+    failed_folds: int  # The folds in which every run diverged. They score as the baseline does.
     dead: float | None
     saturated: float | None
     curve: list[float] | None  # The mean validation loss at each of the comparison's `checkpoints`.

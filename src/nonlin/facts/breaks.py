@@ -112,7 +112,7 @@ def find_breaks(function: Activation, grid: Points) -> list[Break]:
     offsets = np.outer(step, [-1, 0, 1])
     values, slopes = curve.value_and_derivative(x[:, None] + offsets)
     with np.errstate(all="ignore"):
-        # A surrogate's slope is not the function's, so the values alone carry each side to the point.
+        # Each side's limit is extrapolated from two values, since the slope may be a surrogate's.
         limits = 2 * values - curve(x[:, None] + 2 * offsets)
     return [
         Break(point, tuple(sides), tuple(rates))

@@ -13,7 +13,7 @@ _TIE = 1e-12
 class Extreme(NamedTuple):
     value: float
     x: float | None  # Where it is reached, or None if it is only approached.
-    on_interval: bool = False  # Whether a flat stretch beside x has it too.
+    on_interval: bool = False  # Whether the function keeps this value on an interval beside x.
 
 
 def extremes(curve: Any, grid: Points, breaks: list[Break]) -> tuple[Extreme, Extreme]:
@@ -36,7 +36,7 @@ def _furthest(candidates: list[Extreme], side: int) -> Extreme:
 
 
 def _limit(curve: Any, side: int) -> float:
-    """NaN if there is none. A user's formula may have one that infinite input does not give."""
+    """The limit at one infinity, or NaN. A user's formula may have one although it gives NaN there."""
     near, far, exact = curve(side * np.array([1e7, 1e14, np.inf])).tolist()
     if not math.isnan(exact):
         return float(exact)

@@ -23,7 +23,7 @@ def missing_params(activation: Activation) -> list[str]:
 
 
 def example(name: str, missing: Iterable[str]) -> str:
-    """A label that has a value for each of those."""
+    """A label for messages, with an example value for each missing parameter."""
     return name + "".join(f":{parameter}=0.5" for parameter in missing)
 
 

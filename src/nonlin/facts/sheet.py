@@ -85,7 +85,7 @@ def describe(wanted: str | Activation) -> Facts:
     breaks = find_breaks(function, grid)
     minimum, maximum = extremes(fixed(function), grid, breaks)
     gain = None
-    with contextlib.suppress(ValueError):  # Its mean square is 0 or infinite.
+    with contextlib.suppress(ValueError):  # There is no gain if the mean square is 0 or infinite.
         gain = function.gain()
     kinks = tuple(point for point in breaks if point.is_kink)
     jumps = tuple(point for point in breaks if point.is_jump)

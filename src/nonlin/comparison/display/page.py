@@ -48,7 +48,7 @@ def _context(comparison: Comparison) -> dict[str, Any]:
 
 
 def _embedded(figure: Figure | None) -> str | None:
-    """As an image's address, where nothing in the picture can act on the page."""
+    """The figure as a data URL. Shown as an image, its text cannot act on the page."""
     if figure is None:
         return None
     picture = io.BytesIO()
@@ -73,7 +73,7 @@ def _intervals(comparison: Comparison) -> Figure:
     if baseline.score > left - (right - left):
         axes.axvline(baseline.score, color="0.3", linestyle=":")
         axes.set_xlabel(f"{title} (dotted: the {wording.BASELINE})")
-    else:  # It would squeeze the intervals into a corner.
+    else:  # Drawing so distant a baseline would squeeze the intervals into a corner.
         axes.set_xlabel(
             f"{title} (the {wording.BASELINE}, {round(baseline.score, 3) + 0:.3f}, is far to the left)"
         )

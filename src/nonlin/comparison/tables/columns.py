@@ -80,13 +80,13 @@ def holds_dates(column: Cells) -> bool:
 
 
 def _is_day_number(cell: object) -> bool:
-    """A date, also as a spreadsheet counts days: 20,000 is in 1954."""
+    """Whether the cell is a date, or a spreadsheet's count of days (20,000 is in 1954)."""
     quantity = cells.quantity(cell)
     return 20_000 < (quantity.with_point or 0) < 60_000 if quantity else cells.is_date(cell)
 
 
 def is_named_identifier(column: Cells) -> bool:
-    """Such a column may mix numbers and words freely."""
+    """Whether the column is named like an identifier and has many values, none of them a fraction."""
     if not _IDENTIFIER.search(column.name) or len(column.present) <= _FEW_LEVELS:
         return False
     readings = (cells.quantity(column.distinct[index]) for index in column.present[:200])
@@ -97,7 +97,7 @@ def why_unvarying(column: Column) -> str | None:
     levels = len(column.levels)
     if not levels:
         return "empty"
-    # One value and many gaps is a tick box.
+    # A single value with many gaps is a tick box, and that does vary.
     return "constant" if levels == 1 and np.isnan(column.values).mean() < 0.05 else None
 
 

@@ -81,7 +81,7 @@ def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
         index: _numbers_over_words([top[index].at(position) for position in numeric]) for index in wide
     }
     fullest = max(wide, key=lambda index: min(len(top[index].filled), usual))
-    # Export details above a narrow table can look like data, but not for long.
+    # Lines of export details can look like data, so data starts at three numeric rows in a row.
     data = next((i for i in wide if all(balance.get(j, -1) > 0 for j in (i, i + 1, i + 2))), len(top))
     wordy = [index for index in wide if index < data and balance[index] < 0]
     if header is False or len(rows) == 1:
@@ -93,7 +93,7 @@ def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
     if wordy:
         return max(wordy, key=lambda index: len(top[index].filled)), True
     first = [cells.text(cell) for cell in top[fullest].filled]
-    counts_up = first == [str(position) for position in range(max(3, len(first)))]  # As pandas writes.
+    counts_up = first == [str(position) for position in range(max(3, len(first)))]  # pandas's header.
     all_new = not numeric and all(_names_a_column(top[fullest], name, sample) for name in first)
     return (fullest, True) if header or counts_up or all_new else (wide[0], False)
 
@@ -152,7 +152,7 @@ def _is_footer(body: list[Row]) -> bool:
 
 
 def _check_widths(body: list[Row], header: Row) -> None:
-    """A separator too many or too few moves cells into other columns."""
+    """Refuse a row with a separator too many or too few, which moves cells into other columns."""
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     named = max((i + 1 for i, cell in enumerate(header.cells) if not cells.is_blank(cell)), default=usual)
     most = len(header.cells) or usual

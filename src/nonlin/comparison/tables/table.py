@@ -19,7 +19,7 @@ class Table:
 
     frame: pd.DataFrame
     notes: list[str] = field(default_factory=list)
-    separator: str | None = None  # Of a text file: a hint at its decimal mark.
+    separator: str | None = None  # A text file's separator, which hints at its decimal mark.
 
     def listing(self) -> str:
         names = self.frame.columns
