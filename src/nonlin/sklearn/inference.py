@@ -39,6 +39,8 @@ def predict(
         return finish(require_finite(values))
 
     count = X.shape[0]
+    if count <= _FEWEST_ROWS:  # Working out the block size would be a good part of a small call's time.
+        return results(X)
     block_bytes = _BLOCK_BYTES if isinstance(X, np.ndarray) else _SPARSE_BLOCK_BYTES
     rows = max(block_bytes // (max([coef.shape[1] for coef, _ in layers]) * dtype.itemsize), _FEWEST_ROWS)
     if count <= rows:
