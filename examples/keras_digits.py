@@ -30,11 +30,10 @@ def main(epochs=15):
             layers.Conv2D(32, (3, 3), activation=nonlin.mish),
             layers.MaxPooling2D(),
             layers.Flatten(),
-            layers.Dense(10),
+            layers.Dense(10, activation=nonlin.softmax),
         ]
     )
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.005), loss, metrics=["accuracy"])
+    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(train, train_labels, epochs=epochs, verbose=2)
 
     with tempfile.TemporaryDirectory() as folder:

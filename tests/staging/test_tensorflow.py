@@ -88,13 +88,13 @@ def test_new_shapes_compile_nothing_more():
 
 
 @on_tensorflow
-def test_a_large_array_of_fixed_shape_keeps_its_shape_and_values():
+def test_a_padded_array_keeps_its_shape_and_values():
     import tensorflow as tf
 
     x, beta = np.tile(X, (3000, 1)), np.linspace(0.5, 2, 6, dtype=np.float32)
-    graph = tf.function(lambda x: (nonlin.gelu(x), nonlin.swish(x, beta=beta))).get_concrete_function(x)
+    graph = tf.function(lambda x: (nonlin.elu(x), nonlin.swish(x, beta=beta))).get_concrete_function(x)
     assert [y.shape for y in graph.outputs] == [x.shape] * 2
-    assert_allclose(graph(x), [nonlin.gelu(x), nonlin.swish(x, beta=beta)], rtol=4e-6)
+    assert_allclose(graph(x), [nonlin.elu(x), nonlin.swish(x, beta=beta)], rtol=4e-6)
 
 
 @on_tensorflow

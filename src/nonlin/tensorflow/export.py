@@ -61,9 +61,9 @@ def standard_operator(step: Step, numbers: Numbers) -> Callable[..., Any] | None
 
 
 def _hardmax(x: Any) -> Any:
-    """Not by one_hot, to which the quantiser gives a wrong scale."""
+    """Not by one_hot or a cast, to which the quantiser gives a wrong scale."""
     first = tf.expand_dims(tf.argmax(x, -1, tf.int32), -1)
-    return tf.cast(tf.equal(tf.range(tf.shape(x)[-1]), first), x.dtype)
+    return tf.where(tf.equal(tf.range(tf.shape(x)[-1]), first), tf.ones((), x.dtype), tf.zeros((), x.dtype))
 
 
 def _masked_softmax(x: Any, mask: Any, axis: int | None) -> Any:

@@ -1,4 +1,7 @@
-"""A step inside a `tf.function`. A new shape costs no compilation, and the graph converts to TFLite."""
+"""A step inside a `tf.function`, which may meet any number of shapes, and may be converted to TFLite.
+
+A short step is a few ordinary operations. Any other has a branch for each device, and one for converters.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -14,9 +17,6 @@ from nonlin.tensorflow.operations import for_xla, is_short_softmax, plain
 # Up to this many passes over memory, TensorFlow's own operations are nearly as quick as one fused loop.
 _MOST_OPERATIONS = 16
 
-# From this size on they are not, if one of them is costly.
-_LARGE = 2**16
-
 # XLA compiles a loop for each length, so arrays are padded to one of these. Large ones grow by 25% at most.
 _LENGTHS = [2**12, 2**14, 2**16, 2**17, *(n << shift for shift in range(16, 60) for n in (4, 5, 6, 7))]
 
@@ -24,27 +24,44 @@ _LENGTHS = [2**12, 2**14, 2**16, 2**17, *(n << shift for shift in range(16, 60) 
 def run(step: Step, operands: Sequence[Any]) -> Sequence[Any]:
     """The step's results, which no tape has followed."""
     tensors, numbers = [*map(tf.stop_gradient, operands)], export.numbers_of(step, operands)
-    fused = step.axis is None and _gains_by_fusing(step, tensors)
-    if not (fused or _needs_export_form(step, numbers, tensors)) or not internals.can_branch_by_device():
+    if internals.is_inside_xla() and _is_gradient(step):
+        return [*map(tf.identity, for_xla(step, tensors))]
+    has_export_form = _needs_export_form(step, numbers, tensors)
+    fused = step.axis is None and _gains_by_fusing(step, tensors, has_export_form)
+    if (fused or has_export_form) and internals.can_branch_by_device():
+        results = _traced(_branched, (step, numbers, fused), _ranks(tensors))(*tensors)
+    elif _is_gradient(step) and not _is_short(step):
+        results = _traced(plain, (step,), _ranks(tensors))(*tensors)
+    else:
         return plain(step, tensors)
-
-    def branch(form: Any, *settings: Any) -> Any:
-        return functools.partial(_traced(form, (step, *settings), _ranks(tensors)), *tensors)
-
-    own = {"CPU": branch(_fused if fused else plain), "GPU": branch(plain)}
-    results = internals.by_device(own, branch(export.exported, numbers))
     for result, shape in zip(results, _result_shapes(step, tensors), strict=True):
         result.set_shape(shape)  # A shared trace has forgotten the lengths.
     return results  # type: ignore[no-any-return]
 
 
-def _gains_by_fusing(step: Step, tensors: Sequence[Any]) -> bool:
-    large = any((a.shape.num_elements() or 0) >= _LARGE for a in tensors)
-    return not _is_short(step) or (large and bool(costly_nodes(step.program.results, step.precision)))
+def _branched(step: Step, numbers: export.Numbers, fused: bool, tensors: Sequence[Any]) -> Any:
+    on_cpu = _fused if fused else plain
+    own = {"CPU": lambda: on_cpu(step, tensors), "GPU": lambda: plain(step, tensors)}
+    return internals.by_device(own, lambda: export.exported(step, numbers, tensors))
+
+
+def _is_gradient(step: Step) -> bool:
+    """No converter sees a gradient, so it may have the quicker forms that manipulate bits."""
+    return any(leaf.value.startswith("grad") for leaf in step.program.inputs)
+
+
+def _gains_by_fusing(step: Step, tensors: Sequence[Any], branches_anyway: bool) -> bool:
+    sizes = [a.shape.num_elements() for a in tensors]
+    if None not in sizes and max(sizes) <= _LENGTHS[0]:  # Compiling would take longer than it ever saves.
+        return False
+    costly = bool(costly_nodes(step.program.results, step.precision))
+    return not _is_short(step) or (costly and branches_anyway)
 
 
 def _needs_export_form(step: Step, numbers: export.Numbers, tensors: Sequence[Any]) -> bool:
     """Other steps stay a few ordinary operations, which any tool that reads a graph can follow."""
+    if _is_gradient(step):
+        return False
     if step.axis is not None:
         return not is_short_softmax(step, tensors)
     unary = len(step.program.inputs) == 1

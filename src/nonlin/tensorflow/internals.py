@@ -34,9 +34,14 @@ def with_gradient(result: Any, operands: Sequence[Any], pull_back: Callable[[Any
     return result
 
 
+def is_inside_xla() -> bool:
+    """Whether the graph that is being built is known to be for `jit_compile=True`."""
+    return _xla_context is not None and _xla_context() is not None
+
+
 def can_branch_by_device() -> bool:
     """Whether a graph can hold a branch for each device. Inside XLA it cannot."""
-    return _by_device is not None and _xla_context is not None and _xla_context() is None
+    return _by_device is not None and _xla_context is not None and not is_inside_xla()
 
 
 def by_device(branches: dict[str, Callable[[], Any]], exported: Callable[[], Any]) -> Any:
