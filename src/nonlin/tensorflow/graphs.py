@@ -55,7 +55,8 @@ def _gains_by_fusing(step: Step, tensors: Sequence[Any], branches_anyway: bool) 
     if None not in sizes and max(sizes) <= _LENGTHS[0]:  # Compiling would take longer than it ever saves.
         return False
     costly = bool(costly_nodes(step.program.results, step.precision))
-    return not _is_short(step) or (costly and branches_anyway)
+    chooses = _is_gradient(step) and "where" in step.program.ops  # TensorFlow's own choice is slow.
+    return not _is_short(step) or (costly and (branches_anyway or chooses))
 
 
 def _needs_export_form(step: Step, numbers: export.Numbers, tensors: Sequence[Any]) -> bool:
