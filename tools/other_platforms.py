@@ -108,7 +108,8 @@ def main(platform, *arguments):
         NO_FRAMEWORKS,
         *(arguments or TESTS),
     ]
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    drive = "Z:" if platform == "windows" else ""  # Where Wine shows this machine's files.
+    environment = os.environ | {"PYTHONPATH": f"{drive}{ROOT}/src"}
     # Under Wine, Python cannot start if one of its streams is a file.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(pytest, cwd=ROOT, env=environment, **pipes) as tests:

@@ -17,8 +17,6 @@ from tests.support.paths import PATHS, use_path
 from .alone import alone
 from .fence import fence_arrays
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 UNTOUCHED = 77
 

@@ -1,4 +1,5 @@
 import os
+import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -175,8 +176,8 @@ def test_the_count_may_change_during_calls():
 
 @alone
 def test_threads_with_small_stacks():
-    """128 KiB is musl's default."""
-    threading.stack_size(128 * 1024)
+    """128 KiB is musl's default. LLVM's code generator for Arm needs more."""
+    threading.stack_size((128 if platform.machine() in ("x86_64", "AMD64") else 512) * 1024)
     nonlin.set_num_threads(3)
     x = np.zeros((200, 4096))
     with ThreadPoolExecutor(1) as caller:
