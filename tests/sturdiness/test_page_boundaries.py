@@ -120,6 +120,7 @@ def sweep(cases, shapes, path, dtype):
                         raise AssertionError(f"{name}, {layout}, shape {shape}: {error}") from None
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a crash there waits for a debugger")
 def test_the_fence_catches_a_step_past_either_end():
     for side, step in (("start", -8), ("end", 8)):
         script = f"""if True:
