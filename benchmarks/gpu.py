@@ -14,7 +14,7 @@ import torch.nn.functional as F
 import nonlin
 from benchmarks.speed.cases import PARAMETERS
 from benchmarks.speed.contest import TOLERANCE
-from nonlin.torch import cuda, devices
+from nonlin.adapters.torch import cuda, devices
 
 WIDTH = 4096
 ROW_LENGTHS = (128, 1024, 4096, 32768)

@@ -31,7 +31,7 @@ else:
     __all__ += names()
 
     # What needs a framework is imported on first use.
-    _SUBMODULES = ("torch", "jax", "keras", "sklearn")
+    _SUBMODULES = ("torch", "keras", "sklearn")
     _FUNCTIONS = {"compare": "nonlin.comparison", "plot": "nonlin.plotting"}
 
     def __getattr__(name: str) -> Any:

@@ -68,6 +68,13 @@ def learned_model():
     return nn.Sequential(nn.Linear(4, 4), per_channel, fixed_array, scalar, nonlin.torch.Snake(2.0))
 
 
+def traced_model():
+    import torch
+
+    layers = [torch.nn.Linear(4, 4), nonlin.torch.Swish(2.0), nonlin.torch.SwiGLU(), nonlin.torch.LogSumExp()]
+    return torch.fx.symbolic_trace(torch.nn.Sequential(*layers))
+
+
 def training_step(model, optimiser):
     import torch
 
@@ -88,6 +95,7 @@ def store_torch(folder, answers):
         "accelerated": nonlin.torch.accelerate(nn.Sequential(*layers, nn.ELU(0.5), nn.Softmax(1))),
         "replaced": nonlin.torch.replace(nn.Sequential(nn.Linear(4, 4), nn.ReLU()), "relu", medley),
         "module": learned_model(),
+        "traced": traced_model(),
     }
     optimiser = torch.optim.Adam(models["module"].parameters(), 0.1)
     training_step(models["module"], optimiser)

@@ -41,7 +41,7 @@ def test_estimators_predict_and_go_on_training():
             check(predict(X), f"{name} prediction after another pass")
 
 
-@pytest.mark.parametrize("name", ["accelerated", "replaced", "module"])
+@pytest.mark.parametrize("name", ["accelerated", "replaced", "module", "traced"])
 def test_pytorch_models(name):
     import torch
 

@@ -7,7 +7,9 @@ import pytest
 
 import nonlin
 from nonlin.backends.cpu import jit, kernels, targets
-from nonlin.backends.cpu.signature import Layout, Operand, Signature, Stash, Sweep, precision_of
+from nonlin.backends.cpu.signature import Signature, Stash, Sweep
+from nonlin.backends.layouts import precision_of
+from nonlin.backends.work import Access, Argument
 from tests.support.catalogue import callable_activation
 from tests.support.processes import run_python
 
@@ -16,16 +18,18 @@ ARM = targets.arm_target("aarch64-unknown-linux-gnu")
 AVX512 = targets.x86_targets("x86_64-unknown-linux-gnu", "znver5")[0]
 
 
-def assembly(program, dtype, target, layout=Layout.DENSE, sweep=Sweep.ALONG_ROWS, source=None):
+def assembly(program, dtype, target, layout=Access.DENSE, sweep=Sweep.ALONG_ROWS, source=None):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    precision, array = precision_of(dtype), Operand(dtype, layout)
-    params = (Operand(precision.name, Layout.UNIFORM),) * len(program.params)
-    inputs = (Operand(source or dtype, layout),) * len(program.inputs)
-    operands = inputs + params + (array,) * len(program.outputs)
-    signature = Signature(program.operands, program.results, operands, precision)
+    precision, array = precision_of(dtype), Argument(dtype, layout)
+    inputs = (Argument(source or dtype, layout),) * len(program.inputs)
+    params = (Argument(precision.name, Access.UNIFORM),) * (len(program.operands) - len(inputs))
+    signature = Signature(
+        program.leaves, program.roots, inputs + params + (array,) * len(program.results), precision
+    )
     if program.rowwise:
-        signature = signature._replace(sweep=sweep, stash=Stash.STACK, reduced=program.reduced)
+        extents = tuple(part.extent for part in program.operands + program.results)
+        signature = signature._replace(sweep=sweep, stash=Stash.STACK, extents=extents)
     machine = jit.target_machine(target)
     return machine.emit_assembly(jit.to_module(kernels.generate(signature, target)[0], target, machine))
 
@@ -73,7 +77,7 @@ def test_every_kernel_is_vectorised_and_calls_nothing(name, dtype, target):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_other_layouts_call_nothing(dtype, target):
     for program in (programs("mish")[0], programs("softmax")[1]):
-        text = assembly(program, dtype, target, Layout.STRIDED, Sweep.ACROSS_ROWS)
+        text = assembly(program, dtype, target, Access.STRIDED, Sweep.ACROSS_ROWS)
         assert_vector_code_without_calls(text, target)
 
 

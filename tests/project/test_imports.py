@@ -1,6 +1,8 @@
 """Imports point one way, as docs/architecture.md lists them."""
 
 import ast
+import graphlib
+import math
 import re
 
 from tests.support.docs import ROOT
@@ -16,24 +18,32 @@ def layers():
     return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)", cell)}
 
 
-def imports(node, deferred=False):
-    """Each module of nonlin's that is imported, and whether that waits for a function to be called."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Import | ast.ImportFrom):
-            assert not getattr(child, "level", 0), "a relative import would escape this test"
-            prefix = f"{child.module}." if isinstance(child, ast.ImportFrom) else ""
-            paths = [(prefix + alias.name).split(".") for alias in child.names]
-            yield from ((path[1], deferred) for path in paths if path[0] == "nonlin" and path[1:])
-        yield from imports(child, deferred or isinstance(child, ast.FunctionDef))
+MODULES = {
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+}
+
+
+def imports(path):
+    """The modules of nonlin's that a file imports, inside its functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in MODULES)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "a relative import would escape this test"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names if node.module in MODULES)
+
+
+# The package itself imports everything that it offers, and so stands outside the layers.
+GRAPH = {name: set(imports(path)) - {name, "nonlin"} for name, path in MODULES.items() if name != "nonlin"}
 
 
 def test_no_module_imports_from_a_later_row():
-    row_of, backwards = layers(), []
-    for path in SOURCE.rglob("*.py"):
-        owner = path.relative_to(SOURCE).parts[0].removesuffix(".py")
-        if not owner.startswith("__"):
-            for name, deferred in imports(ast.parse(path.read_text(encoding="utf-8"))):
-                is_adapter = deferred and row_of.get(name) == row_of["torch"]
-                if row_of.get(name, 0) > row_of[owner] and not is_adapter:
-                    backwards.append((path.name, name))
-    assert backwards == []
+    row_of = layers() | {"__main__": math.inf}
+    pairs = ((name, used) for name, all_used in GRAPH.items() for used in all_used)
+    assert [pair for pair in pairs if row_of[pair[1].split(".")[1]] > row_of[pair[0].split(".")[1]]] == []
+
+
+def test_there_is_no_circle():
+    assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(GRAPH)

@@ -101,7 +101,7 @@ def test_an_export_has_no_bit_manipulation():
 def test_xla_is_told_the_version_that_the_handler_was_written_for(major, minor, declared, tmp_path):
     import jax
 
-    from nonlin.jax import internals
+    from nonlin.adapters.jax import internals
 
     header = tmp_path / "xla/ffi/api/c_api.h"
     header.parent.mkdir(parents=True)
@@ -116,7 +116,7 @@ def test_xla_is_told_the_version_that_the_handler_was_written_for(major, minor, 
 
 @on_jax
 def test_a_jax_that_refuses_the_handler_or_lacks_a_name_runs_its_own_operations():
-    from nonlin.jax import internals
+    from nonlin.adapters.jax import internals
 
     for name, value in [("ffi_version", lambda: (0, 0)), ("_CAN_SKIP_CACHE", False)]:
         with mock.patch.object(internals, name, value):

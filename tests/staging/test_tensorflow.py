@@ -60,7 +60,7 @@ def test_graphs_of_unknown_shape(shape):
 def test_new_shapes_compile_nothing_more():
     import tensorflow as tf
 
-    from nonlin.tensorflow import graphs
+    from nonlin.adapters.tensorflow import graphs
 
     def gradient(x):
         with tf.GradientTape() as tape:
@@ -101,7 +101,7 @@ def test_a_padded_array_keeps_its_shape_and_values():
 def test_missing_private_names_cost_only_speed():
     import tensorflow as tf
 
-    from nonlin.tensorflow import internals
+    from nonlin.adapters.tensorflow import internals
 
     def gradient(x):
         with tf.GradientTape() as tape:

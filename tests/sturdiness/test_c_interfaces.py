@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nonlin.ndarrays import shortcut
+from nonlin.adapters.numpy import shortcut
 
 HEADERS = "".join(
     Path(np.get_include(), "numpy", name).read_text(encoding="utf-8")

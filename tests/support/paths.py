@@ -2,13 +2,11 @@
 
 import contextlib
 import os
-import sys
 from unittest import mock
 
 from nonlin.backends import selection
-from nonlin.backends.cpu import kernels, planning, targets
-from nonlin.ndarrays.recipes import RECIPES
-from nonlin.ndarrays.shortcut import SHORTCUTS
+from nonlin.backends.cpu import kernels, targets
+from nonlin.backends.planner import LAUNCHES
 from tests.support import avx512_emulation
 
 _NATIVE = targets.runnable()
@@ -19,16 +17,12 @@ PATHS = (*_EMULATED, *_NATIVE, "portable")
 
 def _forget_path():
     selection.cpu_target.cache_clear()
-    SHORTCUTS.clear()
-    RECIPES.clear()
-    if devices := sys.modules.get("nonlin.torch.devices"):
-        devices.LAUNCHES.clear()
+    LAUNCHES.clear()
 
 
 def forget_kernels():
     """Empty every cache that owns a kernel, as enough new formulas would."""
     _forget_path()
-    planning.plan.cache_clear()
     kernels.compiled.cache_clear()
 
 

@@ -19,7 +19,7 @@ from tests.support.processes import run_python
 
 from .references import leaf, with_gradients
 
-INTERNALS = ROOT / "src/nonlin/torch/internals.py"
+INTERNALS = ROOT / "src/nonlin/adapters/torch/internals.py"
 # Without one of these, nonlin cannot tell whether a kernel may run.
 NEEDED_FOR_KERNELS = ("_len_torch_dispatch_stack", "_is_zerotensor", "_key_included", "PreDispatch")
 
@@ -43,7 +43,10 @@ def uses_kernels():
     ):
         assert_close(with_gradients(ours, x), with_gradients(theirs, x))
     assert_close(torch.jit.trace(lambda x: nonlin.mish(x), 0 * x)(x), F.mish(x))
-    with mock.patch("nonlin.torch.portable.run", side_effect=LookupError), contextlib.suppress(LookupError):
+    with (
+        mock.patch("nonlin.adapters.torch.portable.run", side_effect=LookupError),
+        contextlib.suppress(LookupError),
+    ):
         return nonlin.mish(x) is not None
     return False
 
@@ -83,7 +86,7 @@ def with_an_earlier_dlpack():
 
 
 def with_libraries_elsewhere():
-    from nonlin.torch import internals
+    from nonlin.adapters.torch import internals
 
     with mock.patch.object(torch, "__file__", str(ROOT / "absent" / "__init__.py")):
         assert internals.parallel_for()
@@ -91,7 +94,7 @@ def with_libraries_elsewhere():
 
 
 def without_pytorchs_threads():
-    from nonlin.torch import internals
+    from nonlin.adapters.torch import internals
 
     with mock.patch("ctypes.CDLL", side_effect=OSError):
         assert not internals.parallel_for()
@@ -114,7 +117,7 @@ def test_another_release_is_at_worst_slower(release, kernels):
 
 
 def test_this_release_has_every_private_name():
-    from nonlin.torch import internals
+    from nonlin.adapters.torch import internals
 
     assert all(pkgutil.resolve_name(name) is not None for name in private_names())
     assert internals.view_tensor() and internals.parallel_for()

@@ -162,7 +162,7 @@ def test_worker_processes_after_the_parent_has_used_threads():
 
 
 def test_plain_tensors_never_take_the_portable_path():
-    with mock.patch("nonlin.torch.portable.run", None):
+    with mock.patch("nonlin.adapters.torch.portable.run", None):
         for dtype in torch.float16, torch.bfloat16, torch.float32, torch.float64:
             x = torch.nn.Parameter(torch.ones(3, 1, 4, dtype=dtype))
             y, grad = with_gradients(lambda x: nonlin.softmax(x, where=torch.arange(4) < 1), x)

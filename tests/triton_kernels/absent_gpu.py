@@ -79,7 +79,7 @@ def _install():
 @contextlib.contextmanager
 def launches():
     """Collects what calls on CPU tensors would launch. Their results are left unwritten."""
-    from nonlin.torch import cuda
+    from nonlin.adapters.torch import cuda
 
     _install()
     found = []

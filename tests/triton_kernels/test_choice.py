@@ -10,7 +10,7 @@ from torch import nn
 
 import nonlin
 import nonlin.torch
-from nonlin.torch import cuda, devices
+from nonlin.adapters.torch import cuda, devices
 from tests.support.gpu import compiling
 from tests.support.processes import run_python
 

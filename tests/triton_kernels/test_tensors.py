@@ -28,17 +28,16 @@ def normal(*shape, dtype=torch.float64):
 @contextlib.contextmanager
 def device_tiles():
     """Has the interpreter use a GPU's tiles, and fails unless every result comes from a kernel."""
-    from nonlin.backends.gpu import planning
-    from nonlin.torch import devices, portable
+    from nonlin.adapters.torch import cuda, devices, portable
 
-    plan, plans = planning.plan, []
+    schedule, plans = cuda.schedule, []
 
-    def for_device(*arguments):
-        plans.append(plan(*arguments[:-1], False))
+    def for_device(numbers, interpreted, *work):
+        plans.append(schedule(numbers, False, *work))
         return plans[-1]
 
     devices.LAUNCHES.clear()
-    with mock.patch.object(planning, "plan", for_device), mock.patch.object(portable, "run", None):
+    with mock.patch.object(cuda, "schedule", for_device), mock.patch.object(portable, "run", None):
         yield plans
     devices.LAUNCHES.clear()
     assert plans

@@ -35,9 +35,9 @@ def elementwise(
 
 
 def rowwise(
-    pullback: Callable[..., Any], *aliases: str, check: Check | None = None
+    *aliases: str, check: Check | None = None, pullback: Callable[..., Any] | None = None
 ) -> Callable[[Callable[..., Any]], Rowwise]:
-    """`pullback` takes the gradient for the result, then the formula's own arguments."""
+    """A hand-written `pullback` takes the gradient for the result, then the formula's own arguments."""
     return lambda function: _register(Rowwise, function, aliases, check=check, pullback=pullback)
 
 

@@ -16,8 +16,9 @@ from nonlin.catalogue.pieces import (
     with_slope,
 )
 from nonlin.catalogue.registry import rowwise
+from nonlin.graph.primitives import BOUNDED
 
-row_sum, row_max = primitive("row_sum"), primitive("row_max")
+row_sum, row_max = primitive("row_sum", BOUNDED), primitive("row_max")
 row_first, row_level = primitive("row_first"), primitive("row_level")
 
 _BOOST = 32  # Binary digits by which terms are moved clear of underflow or overflow.
@@ -77,7 +78,7 @@ def _softmax_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(where, y * -row_sum(terms) + terms, 0)
 
 
-@rowwise(_softmax_backward)
+@rowwise(pullback=_softmax_backward)
 def softmax(x: Any, where: Any) -> Any:
     """Softmax: exp(x_i) / sum_j exp(x_j) along an axis.
 
@@ -87,7 +88,7 @@ def softmax(x: Any, where: Any) -> Any:
     return _softmax(x, where)
 
 
-@rowwise(lambda grad, x, where: _softmax_backward(-grad, -x, where))
+@rowwise(pullback=lambda grad, x, where: _softmax_backward(-grad, -x, where))
 def softmin(x: Any, where: Any) -> Any:
     """softmax(-x).
 
@@ -104,7 +105,7 @@ def _log_softmax_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(where, weights * (total * factor) * -scale + grad, 0)
 
 
-@rowwise(_log_softmax_backward)
+@rowwise(pullback=_log_softmax_backward)
 def log_softmax(x: Any, where: Any) -> Any:
     """x_i - log(sum_j exp(x_j)) along an axis.
 
@@ -123,14 +124,14 @@ def _logsumexp_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(where & (weights != 0), share * grad, 0)
 
 
-@rowwise(_logsumexp_backward, "reduce_logsumexp")
+@rowwise("reduce_logsumexp", pullback=_logsumexp_backward)
 def logsumexp(x: Any, where: Any) -> Any:
     """log(sum_j exp(x_j)) along an axis, which the result lacks.
 
     It does not overflow. A row that is empty, all -inf or all masked by `where` gives -inf.
     """
     x = _masked(x, where)
-    return stop_gradient(row_max(x)) + _log_total(x)
+    return np.squeeze(stop_gradient(row_max(x)) + _log_total(x), axis=-1)
 
 
 def _first_largest(x: Any) -> Any:
@@ -140,7 +141,9 @@ def _first_largest(x: Any) -> Any:
     )
 
 
-@rowwise(lambda grad, x, where: np.where(where & (row_sum(np.isnan(_masked(x, where))) > 0), np.nan, 0))
+@rowwise(
+    pullback=lambda grad, x, where: np.where(where & (row_sum(np.isnan(_masked(x, where))) > 0), np.nan, 0)
+)
 def hardmax(x: Any, where: Any) -> Any:
     """1 at the largest entry along an axis, and 0 elsewhere.
 
@@ -161,7 +164,7 @@ def _gumbel_softmax_backward(grad: Any, x: Any, tau: Any, hard: bool, noise: Any
     return _softmax_backward(grad, _perturbed(x, tau, noise, where), where) / tau
 
 
-@rowwise(_gumbel_softmax_backward, check=positive("tau"))
+@rowwise(pullback=_gumbel_softmax_backward, check=positive("tau"))
 def gumbel_softmax(x: Any, *, tau: Any = 1.0, hard: bool = False, noise: Any, where: Any) -> Any:
     """softmax((x + g) / tau), g being standard Gumbel noise.
 
@@ -188,7 +191,7 @@ def _sparsemax_backward(grad: Any, x: Any, where: Any) -> Any:
     return np.where(support | (where & np.isnan(size)), grad - total / size * scale, 0)
 
 
-@rowwise(_sparsemax_backward)
+@rowwise(pullback=_sparsemax_backward)
 def sparsemax(x: Any, where: Any) -> Any:
     """max(x_i - t, 0) along an axis, with t such that the row sums to 1.
 

@@ -5,10 +5,16 @@ from nonlin.function.decorator import activation
 from nonlin.function.elementwise import Elementwise
 from nonlin.function.formula import Formula
 from nonlin.function.gated import GatedUnit
-from nonlin.function.rowwise import Rowwise
+from nonlin.function.rowwise import AlongAxis, Rowwise
 
 # TensorFlow's AutoGraph would spend seconds rewriting nonlin's source, and warn where it could not.
-for _entry in (Activation._run, Activation.with_params, GatedUnit._forward, GatedUnit._backward):
+for _entry in (
+    Activation._run,
+    Activation.with_params,
+    AlongAxis._axis,
+    GatedUnit._forward,
+    GatedUnit._backward,
+):
     vars(_entry)["autograph_info__"] = None
 
 __all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Rowwise", "activation"]

@@ -5,23 +5,21 @@ from __future__ import annotations
 import copy
 import inspect
 import uuid
-import weakref
 from collections.abc import Callable, Mapping
 from sys import modules
 from typing import Any, ClassVar, Self
 
 from numpy import ndarray
 
-from nonlin.dispatch import DIRECT, adapter_for, is_recorded, record
-from nonlin.function import inlining
+from nonlin.adapters.axes import Axes
+from nonlin.adapters.dispatch import ADAPTER_OF_TYPE, adapter_for, is_recorded, record
+from nonlin.adapters.numpy.shortcut import new_shortcut
+from nonlin.adapters.recording import BY_KEY, Origin, Recordable
+from nonlin.backends.planner import LAUNCHES
+from nonlin.function import config
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
-from nonlin.ndarrays.shortcut import SHORTCUTS
-
-# For tracers whose graphs hold strings but no objects. A key stands for a formula, whatever its parameters.
-BY_KEY: weakref.WeakValueDictionary[str, Activation] = weakref.WeakValueDictionary()
-
 
 _REPEATING = ("backward", "gated_backward", "derivative")  # These must draw what the call drew.
 
@@ -33,7 +31,7 @@ def _has_state(rng: Any) -> bool:
     )
 
 
-class Activation(Parameterised):
+class Activation(Parameterised, Recordable):
     """A function, with its derivatives, for any array library. Immutable, and safe to share."""
 
     kind: ClassVar[str]
@@ -76,7 +74,7 @@ class Activation(Parameterised):
         inputs: tuple[Any, ...],
         params: dict[str, Any],
         out: Any,
-        axis: int | None = None,
+        axis: Axes | None = None,
     ) -> Any:
         last = inputs[-1]
         numpy = type(last) is ndarray
@@ -84,29 +82,30 @@ class Activation(Parameterised):
             return record(last, self._key, "_run", method, inputs, self._overrides | params, out, axis)
         if params and numpy and axis is None and (template := self._unchecked.get(tuple(params))):
             given = template.numbers | params  # The shortcut checks the types, which saves a microsecond.
-            result = SHORTCUTS[template.variant[method], last.dtype](inputs, tuple(given.values()), out)
+            key = template.variant[method], last.dtype
+            result = (LAUNCHES.get(key) or new_shortcut(*key))(inputs, tuple(given.values()), out)
             if result is not None:
                 return result
         variant, _, values, rng = self._resolve(params) if params else self._binding
         program = variant[method]
         if variant.random:
-            x = inputs[program.inputs.index(program.subject)]
+            x = inputs[program.subject]
             if method[0] in _REPEATING and _has_state(rng):
                 advice = f"pass {method[0]} the same rng= seed as the call, and not a generator"
                 raise ValueError(f"{self.name} is random: {advice}")
             values = (*values, adapter_for(x).uniform(x, rng))
         elif numpy and (axis is None or axis == -1 or axis == last.ndim - 1):
-            result = SHORTCUTS[program, last.dtype](inputs, values, out)
+            key = program, last.dtype
+            result = (LAUNCHES.get(key) or new_shortcut(*key))(inputs, values, out)
             if result is not None:
                 return result
-        elif out is None and len(inputs) == 1 and (direct := DIRECT.get(type(last))):
-            result = direct(program, last, values, axis)
-            if result is not None:
-                return result
-        adapter: Any = adapter_for(*inputs, *values)
-        if adapter is inlining:
-            return inlining.inline(variant, method, (*inputs, *values), axis, out)
-        return adapter.evaluate(program, inputs, values, axis, out)
+        operands = inputs + values
+        adapter: Any = ADAPTER_OF_TYPE.get(type(inputs[0])) or adapter_for(*operands)
+        if "record" in adapter.__dict__:  # `hasattr` takes ten times as long when it finds nothing.
+            choices, trace = dict(self._formula.choices(self._settings | params)), variant.trace
+            origin = Origin(self._source or self, method, choices, trace.fingerprint, trace.tests_nan)
+            return adapter.record(origin, program, operands, axis, out)
+        return adapter.evaluate(program, operands, axis, out)
 
     def _gradients(
         self,
@@ -115,7 +114,7 @@ class Activation(Parameterised):
         inputs: tuple[Any, ...],
         params: dict[str, Any],
         out: Any,
-        axis: int | None = None,
+        axis: Axes | None = None,
     ) -> Any:
         """One array for a single name, and a tuple for a tuple of names."""
         names = (wrt,) if isinstance(wrt, str) else wrt
@@ -157,16 +156,13 @@ class Activation(Parameterised):
         return f"{self.name}.with_params({changes})" if changes else self.name
 
     def get_config(self) -> dict[str, Any]:
-        """What Keras saves. It asks before it looks the class up, so the import registers it in time."""
-        from nonlin.keras.saving import to_config
+        """What Keras saves. It asks before it looks the class up, so this registers it in time."""
+        from nonlin.adapters.keras import register
 
-        return to_config(self)
+        register(Activation)
+        return config.to_config(self)
 
-    @staticmethod
-    def from_config(config: Mapping[str, Any]) -> Activation:
-        from nonlin.keras.saving import from_config
-
-        return from_config(config)
+    from_config = staticmethod(config.from_config)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin is None:

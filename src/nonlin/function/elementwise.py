@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, ParamSpec
 
 import numpy as np
 
-from nonlin.dispatch import unrecorded
+from nonlin.adapters.dispatch import unrecorded
 from nonlin.function.base import Activation
 from nonlin.function.formula import Formula
 from nonlin.function.trace import Trace, X, parameter, trace_of

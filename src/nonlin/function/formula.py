@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.function.capture import calls_type, captured
-from nonlin.function.trace import GRAD, NOISE, WHERE, Trace, X, stand_in, trace_of
+from nonlin.function.trace import NOISE, WHERE, Trace, X, stand_in, trace_of
 from nonlin.function.variant import Variant
+from nonlin.graph.adjoint import GRAD
 from nonlin.graph.caching import cached_property
 from nonlin.graph.nodes import Node, apply, const
 from nonlin.graph.tracing import FormulaError, Traced
@@ -212,7 +213,7 @@ class BuiltInFormula(_FromFunction):
             pullback = self._traced(
                 lambda x, **params: own(Traced(GRAD), x, **params), settings, masked
             ).graph
-        return Variant(trace, numeric, rowwise, masked, pullback=pullback, name=self.name)
+        return Variant(trace, numeric, rowwise, masked, own_gradient=pullback, name=self.name)
 
 
 class StoredFormula(Formula):

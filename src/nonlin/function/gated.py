@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from numpy import ndarray
 
-from nonlin.dispatch import adapter_for, is_recorded, record
+from nonlin.adapters.dispatch import adapter_for, is_recorded, record
+from nonlin.backends.planner import Halves
 from nonlin.function.rowwise import AlongAxis
 
 
@@ -30,7 +31,9 @@ class GatedUnit(AlongAxis):
             # An adapter with autograd may take x whole, to give its gradient in one piece.
             if out is None and (whole := getattr(adapter_for(x), "evaluate_unit", None)):
                 variant, _, values, _ = self._resolve(params) if params else self._binding
-                result = whole(variant["gated",], x, values, axis, self._halves[0] == "gate")
+                result = whole(
+                    variant["gated",], x, values, tuple.__new__(Halves, (axis, self._halves[0] == "gate"))
+                )
                 if result is not None:
                     return result
         return self._run(("gated",), self._gate_and_up(x, axis), params, out)
@@ -57,8 +60,10 @@ class GatedUnit(AlongAxis):
         if wrt not in (None, "x"):
             return self._gradients("gated_backward", wrt, inputs, params, out)
         variant, _, values, _ = self._resolve(params)
-        program = variant["gated_backward", self._halves]
-        return adapter_for(*inputs, *values).evaluate_joined(program, inputs, values, axis, out)
+        method, adapter = ("gated_backward", self._halves), adapter_for(*inputs, *values)
+        if joined := getattr(adapter, "evaluate_joined", None):
+            return joined(variant[method], inputs + values, axis, out)
+        return adapter.concatenate(self._run(method, inputs, params, None), axis, out)
 
 
 class GatedBySecondHalf(GatedUnit):

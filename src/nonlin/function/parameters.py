@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from nonlin.dispatch import DIRECT
+from nonlin.adapters.dispatch import ADAPTER_OF_TYPE
 from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.graph.caching import cached_property
@@ -66,6 +66,11 @@ class Parameterised:
     def _binding(self) -> Binding:
         return self._bind({})
 
+    def _checked_axis(self, value: Any) -> Any:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"axis must be one integer, not {value!r}")
+        return int(value)
+
     def _checked(self, name: str, value: Any) -> Any:
         """A keyword's value as nonlin keeps it."""
         if name not in self._settings:
@@ -77,9 +82,7 @@ class Parameterised:
         if name == "where":
             return np.bool_(value) if isinstance(value, bool) else value
         if name == "axis":
-            if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-                raise TypeError(f"axis must be one integer, not {value!r}")
-            return int(value)
+            return self._checked_axis(value)
         value = value.item() if isinstance(value, np.generic) else value
         default = self._formula.defaults.get(name, 0.0)
         numeric_default = self._formula.built_in or (default is not None and default is not REQUIRED)
@@ -144,7 +147,11 @@ class Parameterised:
             return binding
         given = template.numbers | params
         for name in names:
-            if (kind := type(params[name])) is not float and kind is not ndarray and kind not in DIRECT:
+            if (
+                (kind := type(params[name])) is not float
+                and kind is not ndarray
+                and not ADAPTER_OF_TYPE.get(kind)
+            ):
                 if kind not in _NUMBERS:
                     return self._bind(params)
                 given[name] = float(params[name])

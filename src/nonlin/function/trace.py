@@ -14,7 +14,7 @@ from nonlin.graph.tracing import FormulaError, Traced, as_node
 from nonlin.graph.tracing.spelling import meaning_of, spelling_of, tests_for_nan
 from nonlin.graph.tracing.ufuncs import as_number
 
-X, GRAD, GATE, UP, NOISE = (apply("input", value=name) for name in ("x", "grad", "gate", "up", "noise"))
+X, GATE, UP, NOISE = (apply("input", value=name) for name in ("x", "gate", "up", "noise"))
 WHERE = apply("mask", value="where")
 
 

@@ -11,10 +11,16 @@ from nonlin.graph import primitives as p
 from nonlin.graph.adjoint import pullback
 from nonlin.graph.caching import cached_property
 from nonlin.graph.derivatives import derivative
+from nonlin.graph.extent import Extent
 from nonlin.graph.kinks import subderivative, true_derivative
 from nonlin.graph.nodes import Node, apply, rewrite, substitute, walk
-from nonlin.graph.program import Program
-from nonlin.graph.rows import guarded_against_nan, masked_graph, with_parameters_per_row
+from nonlin.graph.program import Operand, Program, Result, Role
+from nonlin.graph.rows import (
+    guarded_against_nan,
+    leaves_outside_reductions,
+    masked_graph,
+    with_leaves_per_row,
+)
 
 SUBGRADIENT = parameter("subgradient")
 INPUT_NAMES = ("x", "gate", "up")
@@ -41,14 +47,24 @@ class Variant(dict[tuple[Any, ...], Program]):
         masked: bool = False,
         *,
         check_ties: bool = False,
-        pullback: Node | None = None,
+        own_gradient: Node | None = None,
         name: str | None = None,
     ) -> None:
         self.trace, self.graph, self.numeric, self.rowwise = trace, trace.graph, tuple(numeric), rowwise
         self.random = NOISE in walk([self.graph])
-        self.params = (*map(parameter, numeric), *[WHERE] * masked, *[NOISE] * self.random)
-        self._check_ties, self._pullback = check_ties, pullback
-        self._name = None if SUBGRADIENT in self.params else name
+        # A parameter that a result for each row reads directly must be the same all along a row.
+        direct = leaves_outside_reductions(trace.graph) if trace.per_row else set()
+        self.params = (
+            *(
+                Operand(leaf, Role.PARAMETER, Extent.ROW if leaf in direct else Extent.ELEMENT)
+                for leaf in map(parameter, numeric)
+            ),
+            *[Operand(WHERE, Role.MASK)] * masked,
+            *[Operand(NOISE, Role.NOISE)] * self.random,
+        )
+        self.graph = with_leaves_per_row(self.graph, direct) if direct else self.graph
+        self._check_ties, self._own_gradient = check_ties, own_gradient
+        self._name = None if "subgradient" in self.numeric else name
 
     @classmethod
     def of_users_formula(cls, trace: Trace, numeric: Sequence[str], rowwise: bool, masked: bool) -> Self:
@@ -56,7 +72,6 @@ class Variant(dict[tuple[Any, ...], Program]):
             return cls(trace, numeric, check_ties=True)
         graph = trace.graph if trace.tests_nan else guarded_against_nan(trace.graph, X, trace.per_row)
         graph = masked_graph(graph, WHERE, trace.per_row) if masked else graph
-        graph = with_parameters_per_row(graph) if trace.per_row else graph
         return cls(trace._replace(graph=graph), numeric, rowwise, masked)
 
     def __missing__(self, key: tuple[Any, ...]) -> Program:
@@ -64,8 +79,12 @@ class Variant(dict[tuple[Any, ...], Program]):
         return self.setdefault(key, getattr(self, method)(*arguments))
 
     def _program(self, inputs: tuple[Node, ...], outputs: Sequence[Node]) -> Program:
+        operands = (*map(Operand, inputs), *self.params)
+        results = tuple(
+            Result(node, Extent.ROW if self.trace.per_row else Extent.ELEMENT) for node in outputs
+        )
         guarded = not (self.rowwise or self.trace.tests_nan)
-        return Program(inputs, self.params, tuple(outputs), inputs[0], self.rowwise, guarded=guarded)
+        return Program(operands, results, 0, self.rowwise, self.trace.keepdims, guarded)
 
     @cached_property
     def _undeclared(self) -> Node:
@@ -75,7 +94,7 @@ class Variant(dict[tuple[Any, ...], Program]):
     def slope(self, order: int = 1) -> Node:
         graph = self._undeclared if self._check_ties else self.graph
         for done in range(order):
-            if SUBGRADIENT in self.params and done == order - 1:
+            if "subgradient" in self.numeric and done == order - 1:
                 graph = subderivative(graph, X, SUBGRADIENT)
             else:
                 graph = true_derivative(graph, X) if self._check_ties and not done else derivative(graph, X)
@@ -84,27 +103,32 @@ class Variant(dict[tuple[Any, ...], Program]):
     @cached_property
     def _differentiable(self) -> Node:
         """The graph, carrying its slope at ties into whatever differentiates it."""
-        chosen = SUBGRADIENT in self.params
+        chosen = "subgradient" in self.numeric
         if not (chosen or self._check_ties):
             return self.graph
         slopes = {X: self.slope()}
         if not chosen and slopes[X] is derivative(self.graph, X):
             return self.graph
-        slopes |= {leaf: derivative(self.graph, leaf) for leaf in self.params if leaf.op == "param"}
+        slopes |= {leaf: derivative(self.graph, leaf) for leaf in map(parameter, self.numeric)}
         declared = functools.reduce(operator.add, (p.with_slope(0, *pair) for pair in slopes.items()))
         return apply("derived_as", self.graph, declared, value=None if chosen else _AT_TIES)
 
-    def _leaves(self, wrt: Sequence[str], inputs: tuple[Node, ...]) -> tuple[Node, ...]:
-        known = {leaf.value: leaf for leaf in inputs}
-        known |= {parameter_key(name): parameter(name) for name in self.numeric if name != "subgradient"}
+    def _pullback(self, program: Program, wrt: Sequence[str]) -> Program:
+        known = {
+            parameter_key(operand.name) if operand.role is Role.PARAMETER else operand.name: position
+            for position, operand in enumerate(program.operands)
+            if operand.has_gradient and operand.leaf is not SUBGRADIENT
+        }
         for name in wrt:
             if name not in known:
-                names = ", ".join(repr(leaf.value) for leaf in known.values())
+                names = ", ".join(repr(program.operands[position].name) for position in known.values())
                 raise ValueError(f"wrt has {name!r}, but gradients exist for {names} only")
-        return tuple(known[name] for name in wrt)
+        return pullback(program, tuple(known[name] for name in wrt))
 
     def value(self) -> Program:
-        return replace(self._program((X,), [self._differentiable]), pullback=self._pullback, name=self._name)
+        return replace(
+            self._program((X,), [self._differentiable]), own_gradient=self._own_gradient, name=self._name
+        )
 
     def derivative(self, order: int) -> Program:
         return self._program((X,), [self.slope(order)])
@@ -117,10 +141,9 @@ class Variant(dict[tuple[Any, ...], Program]):
         return replace(self._program((GATE, UP), [gated]), name=self._name)
 
     def backward(self, wrt: tuple[str, ...] | None) -> Program:
-        value = self["value",]
-        program = pullback(value, self._leaves(wrt or ("x",), (X,)))
-        row_inputs = frozenset(program.inputs[:1] if value.reduced[0] else ())
-        return replace(program, row_inputs=row_inputs, summed_to=program.summed_to if wrt else {})
+        program = self._pullback(self["value",], wrt or ("x",))
+        # Without `wrt`, the result has the shape that grad and x broadcast to.
+        return program if wrt else replace(program, results=(Result(program.results[0].node),))
 
     def gated_backward(self, wrt: tuple[str, ...]) -> Program:
-        return pullback(self["gated",], self._leaves(wrt, (GATE, UP)))
+        return self._pullback(self["gated",], wrt)

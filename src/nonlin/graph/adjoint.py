@@ -1,140 +1,128 @@
-"""The pullback and the pushforward of any Program, which are Programs in their turn.
-
-Here a result with one value for each row keeps its axis, as does the gradient for it.
-"""
+"""The differentiator: the pullback and the pushforward of any Program, which are Programs in their turn."""
 
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from nonlin.graph import primitives as p
-from nonlin.graph.caching import cached_property
 from nonlin.graph.derivatives import ZERO, tangent
+from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import REDUCTIONS, Node, apply, const, rewrite, substitute, walk
-from nonlin.graph.program import Program
+from nonlin.graph.program import Operand, Program, Result, Role
 from nonlin.graph.simplification import simplify
 
 ONE = const(1.0)
-OUTPUT = apply("input", value="output")
+GRAD, OUTPUT = apply("input", value="grad"), apply("input", value="output")
+
+_MOST_KEPT = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class _Pushforward(Program):
-    reduced_like: tuple[bool, ...] = ()
-
-    @cached_property
-    def reduced(self) -> tuple[bool, ...]:
-        return self.reduced_like
+def _unused_leaves(program: Program, name: str) -> Iterator[Node]:
+    names = (f"{name} {number}" if number else name for number in itertools.count())
+    return (leaf for name in names if (leaf := apply("input", value=name)) not in program.leaves)
 
 
-def _new_inputs(program: Program, role: str, count: int) -> tuple[Node, ...]:
-    names = (f"{role} {number}" if number else role for number in itertools.count())
-    unused = (leaf for name in names if (leaf := apply("input", value=name)) not in program.inputs)
-    return tuple(itertools.islice(unused, count))
+def _derived(program: Program, before: Sequence[Operand], results: Iterable[Result]) -> Program:
+    """A program that takes some new operands, and then this one's."""
+    operands, subject = (*before, *program.operands), len(before) + program.subject
+    return Program(operands, tuple(results), subject, program.rowwise, program.keepdims, program.guarded)
 
 
-@functools.lru_cache(maxsize=4096)
-def pullback(
-    program: Program, wanted: tuple[bool, ...] | tuple[Node, ...], from_output: bool = False
-) -> Program:
-    """Takes a gradient for each output, then the operands, and gives those of the `wanted` operands.
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def pullback(program: Program, wanted: tuple[int, ...], from_output: bool = False) -> Program:
+    """Reverse mode. It takes a gradient for each result and then the operands, and gives the gradients
+    of the operands at the `wanted` positions.
 
-    With `from_output`, which needs `follows_from_output`, the output takes the input's place.
+    With `from_output`, which needs `follows_from_output`, it takes the result in place of x.
     """
-    leaves = [
-        w if isinstance(w, Node) else program.operands[i] for i, w in enumerate(wanted) if w is not False
+    grads = [
+        Operand(leaf, extent=Extent.ROW if program.lacks_axis(result) else result.extent)
+        for leaf, result in zip(_unused_leaves(program, "grad"), program.results, strict=False)
     ]
-    grads = _new_inputs(program, "grad", len(program.outputs))
-    outputs = [_gradient(program, grads, leaf) for leaf in leaves]
-    inputs, subject = program.inputs, program.subject
+    nodes = [_gradient(program, [grad.leaf for grad in grads], program.leaves[i]) for i in wanted]
     if from_output:
-        outputs, inputs, subject, leaves = [_by_output(program, outputs[0])], (OUTPUT,), OUTPUT, [OUTPUT]
-    return Program(
-        grads + inputs,
-        program.params,
-        tuple(outputs),
-        subject,
-        program.rowwise,
-        summed_to=dict(enumerate(leaves)),
-        guarded=program.guarded,
+        nodes = [_by_output(program, node) for node in nodes]
+        program = replace(program, operands=(Operand(OUTPUT), *program.operands[1:]))
+    results = (Result(node, gradient_of=program.operands[i]) for node, i in zip(nodes, wanted, strict=True))
+    return replace(_derived(program, grads, results), is_pullback=True)
+
+
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def pushforward(program: Program, perturbed: tuple[int, ...]) -> Program:
+    """Forward mode. It takes a tangent for each operand at the `perturbed` positions and then the operands,
+    and gives the results' tangents."""
+    seeds = dict(
+        zip([program.leaves[i] for i in perturbed], _unused_leaves(program, "tangent"), strict=False)
     )
+    tangents = [
+        Operand(
+            seeds[operand.leaf], Role.TANGENT, Extent.ROW if program.lacks_axis(operand) else Extent.ELEMENT
+        )
+        for operand in (program.operands[i] for i in perturbed)
+    ]
+    return _derived(program, tangents, (r._replace(node=tangent(r.node, seeds)) for r in program.results))
 
 
-@functools.lru_cache(maxsize=4096)
-def pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
-    """Takes a change for each `moving` operand, then the operands, and gives the outputs' changes."""
-    leaves = [leaf for leaf, flag in zip(program.operands, moving, strict=True) if flag]
-    changes = _new_inputs(program, "change", len(leaves))
-    seeds = dict(zip(leaves, changes, strict=True))
-    return _Pushforward(
-        changes + program.inputs,
-        program.params,
-        tuple(tangent(output, seeds) for output in program.outputs),
-        program.subject,
-        program.rowwise,
-        summed_to=program.summed_to,
-        guarded=program.guarded,
-        reduced_like=program.reduced,
-    )
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def plain_pushforward(program: Program, perturbed: tuple[int, ...]) -> Program:
+    """The pushforward as finite factors times the tangents, which it never tests for zero.
 
-
-@functools.lru_cache(maxsize=4096)
-def plain_pushforward(program: Program, moving: tuple[bool, ...]) -> Program:
-    """The pushforward as finite factors times the changes, which it never tests for zero.
-
-    An array library can then transpose it, whatever the changes are.
+    An array library can then transpose it, whatever the tangents are.
     """
-    forward = pushforward(program, moving)
-    changing = set(forward.inputs[: sum(moving)])
+    forward = pushforward(program, perturbed)
+    linear = set(forward.leaves[: len(perturbed)])  # The nodes that a tangent reaches.
 
     def finite(factor: Node) -> Node:
         return p.where(abs(factor) <= p.limit("max"), factor, 0)
 
     def rule(node: Node) -> Node:
-        if changing.isdisjoint(node.args):
+        if linear.isdisjoint(node.args):
             return node
         if node.op in ("mul", "times"):
-            change, factor = node.args if node.args[0] in changing else node.args[::-1]
+            change, factor = node.args if node.args[0] in linear else node.args[::-1]
             node = change * finite(factor)
         elif node.op in ("div", "divide_no_nan"):
             node = node.args[0] * finite(1 / node.args[1])
-        changing.add(node)
+        linear.add(node)
         return node
 
-    return replace(forward, outputs=tuple(rewrite(forward.outputs, rule)))
+    nodes = rewrite([result.node for result in forward.results], rule)
+    return replace(
+        forward, results=tuple(r._replace(node=n) for r, n in zip(forward.results, nodes, strict=True))
+    )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_KEPT)
 def follows_from_output(program: Program, narrow: bool) -> bool:
-    """Whether the gradient can be had from the output alone, with no loss beyond its rounding."""
-    if narrow and program.rowwise:  # Summing a row of 16-bit outputs would round too much.
+    """Whether the gradient can be had from the output alone, with no loss beyond its rounding.
+
+    `narrow` says that the output has 16 bits. Summing a row of such outputs would round too much.
+    """
+    alone = [operand.role for operand in program.operands if operand.role is not Role.MASK] == [Role.INPUT]
+    if not alone or (narrow and program.rowwise) or [r.extent for r in program.results] != [Extent.ELEMENT]:
         return False
-    numeric = [leaf for leaf in program.operands if leaf.op != "mask"]
-    if len(numeric) > 1 or len(program.outputs) > 1 or program.reduced[0]:
-        return False
-    gradient = _gradient(program, _new_inputs(program, "grad", 1), program.subject)
-    return program.subject not in walk([_by_output(program, gradient)])
+    return program.x not in walk([_by_output(program, _gradient(program, [GRAD], program.x))])
 
 
-@functools.lru_cache(maxsize=4096)
 def leak(program: Program) -> Node | None:
     """The parameter k, if the program is x for x > 0 and k * x elsewhere.
 
     While k is not negative, the gradient is then the same at the output as at x.
     """
-    x = program.subject
-    for k in program.params:
-        if program.outputs[0] in (p.where(x > 0, x, p.times(k, x)), p.where(x <= 0, p.times(k, x), x)):
-            return k
+    x, y = program.x, program.results[0].node
+    if y.op == "where" and x in y.args[1:]:
+        for k in program.leaves[1:]:
+            if y in (p.where(x > 0, x, p.times(k, x)), p.where(x <= 0, p.times(k, x), x)):
+                return k
     return None
 
 
 def _by_output(program: Program, gradient: Node) -> Node:
-    (output,) = program.outputs
-    if _is_clip(output, program.subject):  # It moves no x across a bound, and has no slope on one.
-        return substitute(gradient, {program.subject: OUTPUT})
+    output = program.results[0].node
+    if _is_clip(output, program.x):  # Its slope is the same at the output as at x: 1 inside, 0 on a bound.
+        return substitute(gradient, {program.x: OUTPUT})
     return rewrite([gradient], lambda node: OUTPUT if node is output else node)[0]
 
 
@@ -148,22 +136,28 @@ def _is_clip(node: Node, x: Node) -> bool:
 
 
 def _gradient(program: Program, grads: Sequence[Node], leaf: Node) -> Node:
-    if program.pullback is not None and leaf is program.subject:
-        return substitute(program.pullback, {apply("input", value="grad"): grads[0]})
+    """The leaf's gradient at each element, before any sum over the axes along which it is broadcast.
+
+    It goes backwards from reduction to reduction. Between two, the chain rule gives one slope.
+    """
+    if program.own_gradient is not None and leaf is program.x:
+        return substitute(program.own_gradient, {GRAD: grads[0]})
     product: Callable[[Node, Node], Node] = p.times if program.rowwise else _chained
     # Each entry of a row takes an equal share of the gradient for that row's one value.
     terms = [
-        (output, grad / p.row_sum(1) if reduced else grad)
-        for output, grad, reduced in zip(program.outputs, grads, program.reduced, strict=True)
+        _past_factor(
+            program, result.node, grad / p.row_length() if result.extent == Extent.ROW else grad, leaf
+        )
+        for result, grad in zip(program.results, grads, strict=True)
     ]
-    terms = [_past_factor(program, *term, leaf) for term in terms]
-    reductions = [node for node in walk(program.outputs) if node.op in REDUCTIONS]
+    reductions = [node for node in walk(result.node for result in program.results) if node.op in REDUCTIONS]
 
     def arriving(node: Node) -> Node:
         """The gradient that reaches a node other than through a reduction."""
         seeds = dict.fromkeys(reductions, ZERO) | {node: ONE}
         slopes = [(tangent(root, seeds), grad) for root, grad in terms]
-        return _total(product(grad, slope) for slope, grad in slopes if slope is not ZERO)
+        products = (product(grad, slope) for slope, grad in slopes if slope is not ZERO)
+        return simplify([functools.reduce(operator.add, products, ZERO)])[0]
 
     for reduction in reversed(reductions):
         (summand,) = reduction.args
@@ -178,13 +172,9 @@ def _gradient(program: Program, grads: Sequence[Node], leaf: Node) -> Node:
 
 def _past_factor(program: Program, output: Node, grad: Node, leaf: Node) -> tuple[Node, Node]:
     """For f(gate) * up, f(gate) and grad * up: the slope times `up` may overflow where the whole does not."""
-    if output.op == "mul" and output.args[1] in set(program.inputs) - {program.subject, leaf}:
+    if output.op == "mul" and output.args[1].op == "input" and output.args[1] not in (program.x, leaf):
         return output.args[0], grad * output.args[1]
     return output, grad
-
-
-def _total(terms: Iterable[Node]) -> Node:
-    return simplify([functools.reduce(operator.add, terms, ZERO)])[0]
 
 
 def _chained(grad: Node, slope: Node) -> Node:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import Node, Operand, apply, const, walk
+from nonlin.graph.nodes import Node, NodeOrNumber, apply, const, walk
 from nonlin.graph.primitives import divide_no_nan, times
 from nonlin.graph.simplification import simplified, simplify
 
@@ -23,7 +23,7 @@ def _tanh_softplus_curvature(x: Node, slope: Node) -> Node:
 
 
 # The slope of y = op(x), in a form that keeps its relative accuracy in the tails.
-_SLOPES: dict[str, Callable[[Node, Node], Operand]] = {
+_SLOPES: dict[str, Callable[[Node, Node], NodeOrNumber]] = {
     "usually": lambda x, y: 1,
     "neg": lambda x, y: -1,
     "abs": lambda x, y: p.sign(x),
@@ -125,7 +125,7 @@ def _tangent_of(y: Node, tangents: Mapping[Node, Node]) -> Node:
         case "fma", (a, b, _), (da, db, dc):
             return times(da, b) + times(a, db) + dc
         case (("div" | "divide_no_nan"), (_, b), (da, db)):
-            return divide_no_nan(da - times(y, db), b)
+            return divide_no_nan(-times(y, db) if da is ZERO else da - times(y, db), b)
         case "where", (condition, _, _), (_, chosen, otherwise):
             return simplified(p.where(condition, chosen, otherwise))
         case (("max" | "min"), _, _):

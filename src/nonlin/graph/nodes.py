@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
-Operand: TypeAlias = "Node | float"
+NodeOrNumber: TypeAlias = "Node | float"
 
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not", "isnan", "mask", "row_first", "rarely"})
 REDUCTIONS = frozenset({"row_sum", "row_max"})
+ROW_SCANS = frozenset({"row_first", "row_level"})  # Searches along a row. GPU kernels lack them.
 
 
 class Node:
@@ -50,25 +51,25 @@ class Node:
     def __bool__(self) -> bool:
         raise TypeError("a graph node has no truth value")
 
-    def __add__(self, other: Operand) -> Node:
+    def __add__(self, other: NodeOrNumber) -> Node:
         return apply("add", self, other)
 
     def __radd__(self, other: float) -> Node:
         return apply("add", other, self)
 
-    def __sub__(self, other: Operand) -> Node:
+    def __sub__(self, other: NodeOrNumber) -> Node:
         return apply("sub", self, other)
 
     def __rsub__(self, other: float) -> Node:
         return apply("sub", other, self)
 
-    def __mul__(self, other: Operand) -> Node:
+    def __mul__(self, other: NodeOrNumber) -> Node:
         return apply("mul", self, other)
 
     def __rmul__(self, other: float) -> Node:
         return apply("mul", other, self)
 
-    def __truediv__(self, other: Operand) -> Node:
+    def __truediv__(self, other: NodeOrNumber) -> Node:
         return apply("div", self, other)
 
     def __rtruediv__(self, other: float) -> Node:
@@ -80,16 +81,16 @@ class Node:
     def __abs__(self) -> Node:
         return apply("abs", self)
 
-    def __lt__(self, other: Operand) -> Node:
+    def __lt__(self, other: NodeOrNumber) -> Node:
         return apply("lt", self, other)
 
-    def __le__(self, other: Operand) -> Node:
+    def __le__(self, other: NodeOrNumber) -> Node:
         return apply("le", self, other)
 
-    def __gt__(self, other: Operand) -> Node:
+    def __gt__(self, other: NodeOrNumber) -> Node:
         return apply("lt", other, self)
 
-    def __ge__(self, other: Operand) -> Node:
+    def __ge__(self, other: NodeOrNumber) -> Node:
         return apply("le", other, self)
 
     def __and__(self, other: Node) -> Node:
@@ -110,7 +111,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def apply(op: str, *args: Operand, value: Any = None) -> Node:
+def apply(op: str, *args: NodeOrNumber, value: Any = None) -> Node:
     """The node for `op` on these arguments. `value` is what the operation fixes at compile time."""
     nodes = tuple([arg if isinstance(arg, Node) else const(float(arg)) for arg in args])
     # repr tells apart what == does not: 0.0 and -0.0, 1.0 and True. It also makes NaN equal itself.

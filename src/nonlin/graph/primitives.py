@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from nonlin.graph.nodes import Node, Operand, apply, const
+from nonlin.graph.nodes import Node, NodeOrNumber, apply, const
+
+# As a `row_sum`'s value, this lets a kernel give NaN for an infinite total, which saves two instructions.
+BOUNDED = "bounded"
 
 
-def _unary(op: str) -> Callable[[Operand], Node]:
+def _unary(op: str) -> Callable[[NodeOrNumber], Node]:
     return lambda x: apply(op, x)
 
 
-def _binary(op: str) -> Callable[[Operand, Operand], Node]:
+def _binary(op: str) -> Callable[[NodeOrNumber, NodeOrNumber], Node]:
     return lambda a, b: apply(op, a, b)
 
 
@@ -53,16 +56,16 @@ derived_as = _binary("derived_as")  # the value of a, with the derivatives of b
 nan_guard = _binary("nan_guard")  # a, but NaN wherever b is NaN
 
 
-def where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
+def where(condition: Node, chosen: NodeOrNumber, otherwise: NodeOrNumber) -> Node:
     return apply("where", condition, chosen, otherwise)
 
 
-def fma(a: Operand, b: Operand, c: Operand) -> Node:
+def fma(a: NodeOrNumber, b: NodeOrNumber, c: NodeOrNumber) -> Node:
     """a * b + c, rounded once where the back end can."""
     return apply("fma", a, b, c)
 
 
-def clip(x: Operand, low: Operand, high: Operand) -> Node:
+def clip(x: NodeOrNumber, low: NodeOrNumber, high: NodeOrNumber) -> Node:
     return minimum(maximum(x, low), high)
 
 
@@ -79,7 +82,7 @@ def row_nan(x: Node) -> Node:
     return row_sum(where(isnan(x), x, 0))
 
 
-def with_slope(value: Operand, argument: Node, slope: Node) -> Node:
+def with_slope(value: NodeOrNumber, argument: Node, slope: Node) -> Node:
     """`value`, whose derivative with respect to `argument` is declared to be `slope`."""
     return apply("with_slope", value, argument, slope)
 

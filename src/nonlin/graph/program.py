@@ -1,63 +1,100 @@
 """A graph with a calling convention: what back ends run and adapters call."""
 
-from dataclasses import dataclass, field
+import enum
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from nonlin.graph.caching import cached_property
-from nonlin.graph.nodes import REDUCTIONS, Node, apply, walk
+from nonlin.graph.extent import Extent
+from nonlin.graph.nodes import Node, walk
+from nonlin.graph.primitives import nan_guard
 
-# Searches along a row. They go by comparisons alone, and GPU kernels lack them.
-ROW_SCANS = frozenset({"row_first", "row_level"})
+
+class Role(enum.Enum):
+    INPUT = enum.auto()  # Data, or a gradient. The results have the inputs' common float type.
+    TANGENT = enum.auto()  # A small change in another operand, for forward mode. It widens no result.
+    PARAMETER = enum.auto()
+    MASK = enum.auto()
+    LABEL = enum.auto()  # Integers, such as classes. They have no gradient.
+    NOISE = enum.auto()
+
+
+class Operand(NamedTuple):
+    """An operand may also have fewer values than its extent says, and then broadcasts."""
+
+    leaf: Node
+    role: Role = Role.INPUT
+    extent: Extent = Extent.ELEMENT
+
+    @property
+    def name(self) -> str:
+        return str(self.leaf.value)
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.role in (Role.INPUT, Role.TANGENT, Role.PARAMETER)
+
+
+class Result(NamedTuple):
+    node: Node
+    extent: Extent = Extent.ELEMENT
+    gradient_of: Operand | None = None  # The node's values are then summed to that operand's shape.
+
+    @property
+    def is_parameter_gradient(self) -> bool:
+        """Such a result keeps the compute type, because a sum soon outgrows float16."""
+        return self.gradient_of is not None and self.gradient_of.role is Role.PARAMETER
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Operands are the `inputs`, whose common float type the results have, then the `params`."""
-
-    inputs: tuple[Node, ...]
-    params: tuple[Node, ...]
-    outputs: tuple[Node, ...]
-    subject: Node  # The input that the function is applied to.
+    operands: tuple[Operand, ...]
+    results: tuple[Result, ...]
+    subject: int = 0  # The position of x, the operand that the function is applied to.
     rowwise: bool = False
-    row_inputs: frozenset[Node] = frozenset()  # Inputs with one value for each row.
-    # The outputs that are gradients, by position, each with the operand to whose shape it is summed.
-    summed_to: dict[int, Node] = field(default_factory=dict)
-    pullback: Node | None = None  # The subject's gradient, given the input "grad", if a formula has its own.
-    guarded: bool = False  # Whether its results are made NaN wherever the subject is NaN.
+    # Whether results and operands with one value for each row have the row's axis. Parameters always do.
+    keepdims: bool = True
+    guarded: bool = False  # Whether the results are made NaN wherever x is NaN.
+    is_pullback: bool = False  # Whether it takes gradients for another program's results.
+    # A hand-written gradient for x, in terms of the operands and the input "grad".
+    own_gradient: Node | None = None
     # For a built-in function's value, plain or gated: its name, by which an exporter finds its own operator.
     name: str | None = None
 
+    @cached_property
+    def leaves(self) -> tuple[Node, ...]:
+        return tuple(operand.leaf for operand in self.operands)
+
     @property
-    def operands(self) -> tuple[Node, ...]:
-        return self.inputs + self.params
+    def x(self) -> Node:
+        return self.leaves[self.subject]
 
     @cached_property
-    def results(self) -> tuple[Node, ...]:
-        """The outputs, made NaN wherever the subject is, even if the formula would swallow it."""
-        if not self.guarded:
-            return self.outputs
-        return tuple(apply("nan_guard", output, self.subject) for output in self.outputs)
+    def roots(self) -> tuple[Node, ...]:
+        """What a back end computes: each result's node, with its guard if it has one."""
+        return tuple(nan_guard(r.node, self.x) if self.guarded else r.node for r in self.results)
 
     @cached_property
     def ops(self) -> frozenset[str]:
-        return frozenset(node.op for node in walk(self.outputs))
+        return frozenset(node.op for node in walk(result.node for result in self.results))
 
     @cached_property
-    def parameter_gradients(self) -> tuple[bool, ...]:
-        """For each output, whether it is one. It keeps the compute type: a sum soon outgrows float16."""
-        return tuple(self.summed_to.get(i) in self.params for i in range(len(self.outputs)))
+    def inputs(self) -> tuple[int, ...]:
+        """The positions of the operands that decide the results' dtype."""
+        return tuple(i for i, operand in enumerate(self.operands) if operand.role is Role.INPUT)
 
     @cached_property
-    def reduced(self) -> tuple[bool, ...]:
-        """For each output, whether it has one value for each row."""
-        along_row = varying_along_row(walk(self.outputs), set(self.operands))
-        gradient = len(self.inputs) > 1  # It has x's shape, even if it is the same all along a row.
-        return tuple(self.rowwise and not gradient and output not in along_row for output in self.outputs)
+    def has_sums(self) -> bool:
+        """Whether any result is a gradient that is summed to its operand's shape."""
+        return any(result.gradient_of for result in self.results)
 
+    def lacks_axis(self, part: Operand | Result) -> bool:
+        """Whether the array for this operand or result lacks the row's axis."""
+        if isinstance(part, Result) and part.gradient_of:
+            part = part.gradient_of
+        is_parameter = isinstance(part, Operand) and part.role is Role.PARAMETER
+        return not self.keepdims and part.extent == Extent.ROW and not is_parameter
 
-def varying_along_row(nodes: list[Node], leaves: set[Node]) -> set[Node]:
-    """Those of `nodes`, given arguments first, that `leaves` reach other than through a reduction."""
-    varying = set(leaves)
-    for node in nodes:
-        if node.op not in REDUCTIONS and not varying.isdisjoint(node.args):
-            varying.add(node)
-    return varying
+    @cached_property
+    def keeping_axis(self) -> "Program":
+        return replace(self, keepdims=True)

@@ -27,10 +27,16 @@ def masked_graph(root: Node, mask: Node, per_row: bool) -> Node:
     return masked if per_row else p.where(mask, masked, 0)
 
 
-def with_parameters_per_row(root: Node) -> Node:
-    """A result for each row, in which each parameter outside a reduction is one value for each row too.
+def _reductions(root: Node) -> set[Node]:
+    return {node for node in walk([root]) if node.op in REDUCTIONS}
 
-    Such a parameter must be the same all along a row, so its maximum is that value.
-    """
-    reductions = {node for node in walk([root]) if node.op in REDUCTIONS}
-    return rewrite([root], lambda node: p.row_max(node) if node.op == "param" else node, known=reductions)[0]
+
+def leaves_outside_reductions(root: Node) -> set[Node]:
+    return {node for node in walk([root], known=_reductions(root)) if node.op == "param"}
+
+
+def with_leaves_per_row(root: Node, leaves: set[Node]) -> Node:
+    """A leaf that is the same all along a row equals its maximum there, which is one value for the row."""
+    return rewrite([root], lambda node: p.row_max(node) if node in leaves else node, known=_reductions(root))[
+        0
+    ]

@@ -8,9 +8,9 @@ import numpy as np
 
 from nonlin.catalogue import get
 from nonlin.function import Activation
+from nonlin.function.config import from_config, to_config
 from nonlin.function.formula import is_choice
 from nonlin.function.parameters import nearest
-from nonlin.keras.saving import from_config, to_config
 
 
 def _as_rng(seed: Any) -> Any:

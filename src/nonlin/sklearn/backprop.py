@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.graph import primitives as p
-from nonlin.ndarrays.arguments import Array
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.fusion import Step, buffer, fuse, leaf
 from nonlin.sklearn.layers import BIAS, PRODUCT, activate

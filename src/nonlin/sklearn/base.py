@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.catalogue import get
 from nonlin.function import Activation
-from nonlin.ndarrays.arguments import Array, DType
 from nonlin.sklearn import inference, lbfgs
 from nonlin.sklearn.data import Data, checked_examples, checked_weights
 from nonlin.sklearn.descent import Descent

@@ -9,10 +9,10 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
+from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.catalogue.rowwise import log_softmax, softmax
 from nonlin.catalogue.sigmoids import sigmoid
 from nonlin.catalogue.smooth import log_sigmoid
-from nonlin.ndarrays.arguments import Array, DType
 from nonlin.sklearn.base import BaseMLP, has_stochastic_solver
 from nonlin.sklearn.data import Data, checked_samples
 

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
-from nonlin.ndarrays.arguments import Array
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence
 from nonlin.sklearn.epochs import Epochs

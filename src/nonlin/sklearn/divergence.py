@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from nonlin.ndarrays.arguments import Array
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.network import Network
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nonlin.ndarrays.arguments import Array
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.backprop import Backprop
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.layers import is_random

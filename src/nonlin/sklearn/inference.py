@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.catalogue.rectifiers import identity
 from nonlin.function import Activation
-from nonlin.ndarrays.arguments import Array
 from nonlin.sklearn.data import dtype_of
 from nonlin.sklearn.divergence import require_finite
 from nonlin.sklearn.layers import predicting

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.adapters.numpy.adapter import evaluate
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.catalogue import get
 from nonlin.function import Activation, Elementwise
 from nonlin.function.trace import NOISE, X, parameter
 from nonlin.graph.derivatives import derivative
 from nonlin.graph.nodes import Node, substitute
-from nonlin.graph.program import Program
-from nonlin.ndarrays.adapter import evaluate
-from nonlin.ndarrays.arguments import Array
+from nonlin.graph.program import Operand, Program, Result
 from nonlin.sklearn.fusion import Step, fuse, leaf
 
 PRODUCT, BIAS = leaf("product"), leaf("bias")
@@ -69,8 +69,8 @@ def is_random(activation: Activation) -> bool:
 @functools.lru_cache(maxsize=256)
 def _biased(program: Program) -> Program:
     """The program of a method of x, applied to a layer's product plus its bias."""
-    outputs = tuple(substitute(node, {X: PRODUCT + BIAS}) for node in program.results)
-    return Program((PRODUCT, BIAS), program.params, outputs, PRODUCT)
+    results = tuple(Result(substitute(node, {X: PRODUCT + BIAS})) for node in program.roots)
+    return Program((Operand(PRODUCT), Operand(BIAS), *program.operands[1:]), results)
 
 
 def predicting(activation: Activation, bias: Array) -> Callable[[Array], Array]:
@@ -78,7 +78,7 @@ def predicting(activation: Activation, bias: Array) -> Callable[[Array], Array]:
     steady = activation.with_params(training=False) if is_random(activation) else activation
     variant, _, params, _ = steady._binding
     program = _biased(variant["value",])
-    return lambda products: evaluate(program, (products, bias), params, None, products)
+    return lambda products: evaluate(program, (products, bias, *params), None, products)
 
 
 def activate(
@@ -96,5 +96,5 @@ def activate(
         assert rng is not None
         inputs[NOISE] = np.empty_like(values)
         steps.append(functools.partial(rng.random, dtype=values.dtype, out=inputs[NOISE]))
-    value, slope = _biased(variant["value_and_derivative",]).outputs
+    value, slope = _biased(variant["value_and_derivative",]).roots
     return [*steps, fuse(inputs, [(value, values), (slope, slopes)])]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.optimize
 from sklearn.exceptions import ConvergenceWarning
 
-from nonlin.ndarrays.arguments import Array
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.backprop import Backprop
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.network import Network

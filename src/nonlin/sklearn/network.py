@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.function import Activation
-from nonlin.ndarrays.arguments import Array, DType
 from nonlin.sklearn.fusion import buffer
 from nonlin.sklearn.losses import Loss
 

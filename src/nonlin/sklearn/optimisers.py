@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node
-from nonlin.ndarrays.arguments import Array
 from nonlin.sklearn.fusion import buffer, flushed, fuse, leaf
 from nonlin.sklearn.network import Network
 from nonlin.sklearn.parameters import Parameters

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
-from nonlin.ndarrays.arguments import Array, DType
+from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.sklearn.base import BaseMLP, has_stochastic_solver
 from nonlin.sklearn.data import Data, checked_samples
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from nonlin.torch import internals
-from nonlin.torch.devices import is_ordinary, kernels_for
+from nonlin.adapters.torch import internals
+from nonlin.adapters.torch.devices import is_ordinary, kernels_for
+from nonlin.adapters.torch.operands import PLAIN
 from nonlin.torch.interception import Interceptor, is_compiled
 from nonlin.torch.modules import by_channel
-from nonlin.torch.operands import PLAIN
 from nonlin.torch.places import Place, log, places_in
 from nonlin.torch.recognition import Known, StandIn, recognise
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from nonlin.torch.internals import CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE
+from nonlin.adapters.torch.internals import CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE
 
 _ATTRIBUTES = (CALL_OVERRIDE, MODULE_REPLICATE, "__reduce_ex__", "__annotations__")
 

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.catalogue import get
 from nonlin.function import Activation
-from nonlin.torch.devices import is_ordinary
 from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}

@@ -3,13 +3,14 @@
 A job is an array of words:
 
     kernel, operands, axes, then a pointer for each operand,
-    then for each axis, outermost first: its size, a tile's size, and a stride for each operand.
+    then for each axis, outermost first: its size, a tile's size, each operand's stride, and
+    each operand's distance from one tile to the next.
 
 The last two axes are the kernel's rows and columns. Along the others a tile's size is 1.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.ir import Integer, Value
@@ -21,18 +22,13 @@ _I = TypeVar("_I", bound=Integer)
 MOST_OPERANDS = 64
 
 
-class Axis(NamedTuple):
-    size: int
-    strides: tuple[int, ...]
-    tile: int = 1
-
-
 def job_words(
-    kernel: _I, pointers: Sequence[_I], axes: Sequence[tuple[_I, Sequence[_I], _I]]
+    kernel: _I, pointers: Sequence[_I], axes: Sequence[tuple[_I, Sequence[_I], _I, Sequence[_I]]]
 ) -> list[_I | int]:
+    """Each axis is given as a `work.Axis` has it."""
     words: list[_I | int] = [kernel, len(pointers), len(axes), *pointers]
-    for size, strides, tile in axes:
-        words += [size, tile, *strides]
+    for size, strides, tile, tile_strides in axes:
+        words += [size, tile, *strides, *tile_strides]
     return words
 
 
@@ -45,8 +41,8 @@ class Job:
         self.pointers = words.word(HEADER)
 
     def axis(self, from_last: Integer) -> tuple[Value, Value, Value]:
-        """An axis's size, its tile's size, and the address of its strides."""
-        start = self.pointers.word(self.operands + (self.axes - 1 - from_last) * (self.operands + 2))
+        """An axis's size, its tile's size, and the address of its strides, which its tile strides follow."""
+        start = self.pointers.word(self.operands + (self.axes - 1 - from_last) * (self.operands * 2 + 2))
         return start.load(), start.word(1).load(), start.word(2)
 
     def tiles(self) -> Value:
@@ -73,12 +69,12 @@ def tile_runner(target: Target) -> int:
         with code.loop(0, job.axes) as index:
             size, tile, strides = job.axis(index)
             tiles = (size + tile - 1) // tile
-            start = rest.get() % tiles * tile
+            position = rest.get() % tiles
             rest.set(rest.get() // tiles)
             with code.loop(0, job.operands) as operand:
                 pointer = pointers.word(operand)
-                pointer.store(pointer.load() + start * strides.word(operand).load())
-            extent = code.smaller(size - start, tile)
+                pointer.store(pointer.load() + position * strides.word(job.operands + operand).load())
+            extent = code.smaller(size - position * tile, tile)
             columns.set(code.select(index.equals(0), extent, columns.get()))
             rows.set(code.select(index.equals(1), extent, rows.get()))
         code.call("void", job.kernel, pointers, rows.get(), columns.get(), job.axis(1)[2], job.axis(0)[2])

@@ -9,9 +9,11 @@ import itertools
 
 from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
-from nonlin.backends.cpu.signature import FEW_COLUMNS, ITEM_BYTES, Layout, Signature
+from nonlin.backends.cpu.signature import FEW_COLUMNS, Signature
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.cpu.vectors import Values, Vectors, pairwise
+from nonlin.backends.layouts import ITEM_BYTES
+from nonlin.backends.work import Access
 from nonlin.graph.expansion import Checks, expand
 from nonlin.graph.nodes import Node, walk
 from nonlin.graph.precision import Precision
@@ -74,7 +76,7 @@ class ElementwiseKernel:
         return values
 
     def write(self, outputs: list[Stream], places: list[tuple[Value, Value | None]], values: Values) -> None:
-        """The full graph, on a vector at each index, of which so many lanes exist."""
+        """Evaluate the guarded graph and store it, at each (index, active lanes)."""
         self.vectors.evaluate(self.guarded, values)
         for stream, node in zip(outputs, self.guarded, strict=True):
             for (index, count), value in zip(places, itertools.cycle(values[node])):
@@ -112,7 +114,7 @@ class LongRows(ElementwiseKernel):
 
     def _unrolling(self) -> int:
         """Four vectors hide latency. A long graph has parallel work of its own, and compiles slowly."""
-        if any(operand.layout is Layout.STRIDED for operand in self.signature.operands):
+        if any(argument.access is Access.STRIDED for argument in self.signature.arguments):
             return 1 if self.vectors.lanes > 8 else 2
         operations = _operations(self.outputs)
         return 4 if operations <= 45 else 2 if operations <= 120 else 1
@@ -141,9 +143,9 @@ class LongRows(ElementwiseKernel):
 
     def _until_aligned(self, output: Stream, length: Value) -> Value:
         """How many elements come before a vector of the output stops straddling cache lines."""
-        if output.operand.layout is not Layout.DENSE:
+        if output.argument.access is not Access.DENSE:
             return self.code.integer(0)
-        size = ITEM_BYTES[output.operand.dtype]
+        size = ITEM_BYTES[output.argument.dtype]
         gap = (output.pointer.cast("ptrtoint", "i64") * -1) & (self.vectors.lanes * size - 1)
         return self.code.select(length >= _WORTH_ALIGNING, gap // size, 0)
 

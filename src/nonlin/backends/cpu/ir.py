@@ -242,7 +242,7 @@ class Function:
         self._branch(condition, label, following, _odds(1, 1000))
         self._begin(following)
 
-    def give(self, value: Value) -> None:
+    def ret(self, value: Value) -> None:
         self.do(f"ret {value}")
         self._begin(self.label())
 

@@ -41,13 +41,13 @@ _alive: weakref.WeakValueDictionary[tuple[Signature, Target], Kernel] = weakref.
 
 def generate(signature: Signature, target: Target) -> tuple[Function, int]:
     """The kernel's code and its grain."""
-    if len(signature.operands) > MOST_OPERANDS:
+    if len(signature.arguments) > MOST_OPERANDS:
         raise ValueError(f"a kernel takes at most {MOST_OPERANDS} inputs, parameters and results together")
     code = jit.new_function("kernel", "void", *ARGUMENTS)
     builder = _BUILDERS[signature.sweep](code, signature, target)
     with default_float_mode(code, target):
         builder.emit()
-    cost = sum(bool(node.args) for node in walk(builder.outputs)) + 3 * len(signature.operands)
+    cost = sum(bool(node.args) for node in walk(builder.outputs)) + 3 * len(signature.arguments)
     return code, max(_TASK_OPERATIONS * builder.vectors.lanes // cost // 256, 1) * 256
 
 

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from nonlin.backends.cpu.ir import Integer, Value, mangled, vector
-from nonlin.backends.cpu.signature import ITEM_BYTES, Layout, Operand, Signature, Sweep
+from nonlin.backends.cpu.signature import Signature, Sweep
 from nonlin.backends.cpu.vectors import Vectors
+from nonlin.backends.layouts import ITEM_BYTES
+from nonlin.backends.work import Access, Argument
 
 _ELEMENTS = {dtype: f"i{8 * size}" for dtype, size in ITEM_BYTES.items()} | {
     "float32": "float",
@@ -15,40 +17,48 @@ _ELEMENTS = {dtype: f"i{8 * size}" for dtype, size in ITEM_BYTES.items()} | {
 
 @dataclass(frozen=True)
 class Stream:
-    """One operand along the lanes. A `count` says that only so many lanes may exist, at least one."""
+    """One array along the lanes. A `count` says that only so many lanes may exist, at least one."""
 
     vectors: Vectors
-    operand: Operand
+    argument: Argument
     pointer: Value
     stride: Integer
     paired: bool = False  # See `pairs_up`.
 
     @property
     def uniform(self) -> bool:
-        return self.operand.layout is Layout.UNIFORM
+        return self.argument.access is Access.UNIFORM
 
-    def moved(self, distance: Value) -> "Stream":
+    def moved(self, distance: Integer) -> "Stream":
         return replace(self, pointer=self.pointer + distance)
+
+    def gathering(self, stride: Value) -> "Stream":
+        """The same array, with the lanes this far apart."""
+        return replace(self, argument=self.argument._replace(access=Access.STRIDED), stride=stride)
 
     def load(self, index: Value, count: Value | None = None) -> Value:
         code = self.vectors.code
         if self.uniform:
-            value = self._widened(self.vectors.splat(self.pointer.load(self._element)))
-            if self.paired:
-                return code.select(
-                    code.compare("fcmp uno", value, value), self.vectors.constant(math.nan), value
-                )
-            return value
-        if count is None or self.operand.layout is Layout.STRIDED:
-            return self._widened(self._read(index, count))
+            return self._with_plain_nan(self._widened(self.vectors.splat(self.pointer.load(self._element))))
+        if self.argument.access is Access.STRIDED:
+            return self._with_plain_nan(self._widened(self._read(index, count)))
+        if count is None:
+            return self._widened(self._read(index, None))
         stored = code.variable(Value(code, self._type, "poison"))
         for whole in code.either(count >= self.vectors.lanes):
             stored.set(self._read(index, None if whole else count))
         return self._widened(stored.get())
 
+    def _with_plain_nan(self, value: Value) -> Value:
+        """A parameter, whose NaN must have no low bits if vectors are paired: see `pairs_up`."""
+        if not self.paired:
+            return value
+        code = self.vectors.code
+        return code.select(code.compare("fcmp uno", value, value), self.vectors.constant(math.nan), value)
+
     def store(self, index: Value, value: Value, count: Value | None = None) -> None:
         code, stored = self.vectors.code, self._narrowed(value)
-        if count is None or self.operand.layout is Layout.STRIDED:
+        if count is None or self.argument.access is Access.STRIDED:
             self._write(index, stored, count)
             return
         for whole in code.either(count >= self.vectors.lanes):
@@ -96,10 +106,10 @@ class Stream:
 
     def prefetch(self, index: Value, elements: int) -> None:
         """A hint, which cannot fault wherever it points."""
-        if self.operand.layout is Layout.DENSE:
+        if self.argument.access is Access.DENSE:
             code, start = self.vectors.code, self.pointer + index * self.stride
             read, every_cache, data = (code.literal("i32", flag) for flag in (0, 3, 1))
-            for line in range(0, elements * ITEM_BYTES[self.operand.dtype], 64):
+            for line in range(0, elements * ITEM_BYTES[self.argument.dtype], 64):
                 code.intrinsic("void", "prefetch.p0", start + line, read, every_cache, data)
 
     def store_scalar(self, value: Value) -> None:
@@ -107,7 +117,7 @@ class Stream:
 
     @property
     def _element(self) -> str:
-        return _ELEMENTS[self.operand.dtype]
+        return _ELEMENTS[self.argument.dtype]
 
     @property
     def _type(self) -> str:
@@ -115,7 +125,7 @@ class Stream:
 
     @property
     def _has_masks(self) -> bool:
-        return ITEM_BYTES[self.operand.dtype] >= self.vectors.target.masked_bytes
+        return ITEM_BYTES[self.argument.dtype] >= self.vectors.target.masked_bytes
 
     def _addresses(self, index: Value, count: Value | None) -> list[Value]:
         """Each lane's address. Lanes that do not exist get the last one's."""
@@ -128,7 +138,7 @@ class Stream:
 
     def _read(self, index: Value, count: Value | None) -> Value:
         code = self.vectors.code
-        if self.operand.layout is Layout.STRIDED or (count is not None and not self._has_masks):
+        if self.argument.access is Access.STRIDED or (count is not None and not self._has_masks):
             return self.vectors.gather(self._addresses(index, count), self._element)
         address = self.pointer + index * self.stride
         if count is None:
@@ -139,7 +149,7 @@ class Stream:
 
     def _write(self, index: Value, stored: Value, count: Value | None) -> None:
         code = self.vectors.code
-        if self.operand.layout is Layout.STRIDED:
+        if self.argument.access is Access.STRIDED:
             # Backwards, so that the last real lane overwrites those that do not exist.
             for lane, address in reversed(list(enumerate(self._addresses(index, count)))):
                 address.store(self.vectors.lane(stored, lane))
@@ -160,7 +170,7 @@ class Stream:
 
     def _widened(self, stored: Value) -> Value:
         """In the compute type, or as a condition if it is a mask."""
-        vectors, dtype = self.vectors, self.operand.dtype
+        vectors, dtype = self.vectors, self.argument.dtype
         singles = vector(vectors.lanes, "float")
         if dtype == "bool":
             return vectors.code.compare("icmp ne", stored, 0)
@@ -175,7 +185,7 @@ class Stream:
 
     def _narrowed(self, value: Value) -> Value:
         vectors, code = self.vectors, self.vectors.code
-        match self.operand.dtype:
+        match self.argument.dtype:
             case "float16":
                 return value.cast("fptrunc", vector(vectors.lanes, "half")).cast("bitcast", self._type)
             case "bfloat16":
@@ -193,24 +203,24 @@ def pairs_up(signature: Signature) -> bool:
     Every array must then be dense bfloat16. Its NaNs have no low bits that rounding could carry
     into the sign, and a parameter's NaN is replaced by one that has none.
     """
-    arrays = {operand for operand in signature.operands if operand.layout is not Layout.UNIFORM}
-    masks = any(operand.dtype == "bool" for operand in signature.operands)
+    arrays = {argument for argument in signature.arguments if argument.access is not Access.UNIFORM}
+    masks = any(argument.dtype == "bool" for argument in signature.arguments)
     return (
-        arrays == {Operand("bfloat16", Layout.DENSE)}
+        arrays == {Argument("bfloat16", Access.DENSE)}
         and signature.sweep is not Sweep.ACROSS_ROWS
         and not masks
     )
 
 
 def open_streams(vectors: Vectors, signature: Signature, pointers: Value, strides: Value) -> list[Stream]:
-    """The kernel's operands, with `strides` the distances between lanes."""
+    """The kernel's arrays, with `strides` the distances between lanes."""
     return [
         Stream(
             vectors,
-            operand,
+            argument,
             pointers.word(i).load("ptr"),
-            ITEM_BYTES[operand.dtype] if operand.layout is Layout.DENSE else strides.word(i).load(),
+            ITEM_BYTES[argument.dtype] if argument.access is Access.DENSE else strides.word(i).load(),
             pairs_up(signature),
         )
-        for i, operand in enumerate(signature.operands)
+        for i, argument in enumerate(signature.arguments)
     ]

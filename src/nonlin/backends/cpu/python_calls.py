@@ -17,7 +17,7 @@ class BuiltinBuilder:
         return self.code.call(returns, python_function(self.code, name), *arguments)
 
     def items(self, values: Value, count: int) -> list[Value]:
-        """Those of a tuple."""
+        """The first `count` items of a tuple."""
         return [self.python("ptr", "PyTuple_GetItem", values, i) for i in range(count)]
 
     def has_type(self, value: Value, kind: type) -> Value:
@@ -41,6 +41,6 @@ class BuiltinBuilder:
             copy.word(index).store(source.word(index).load())
         return copy
 
-    def give_none(self) -> None:
+    def return_none(self) -> None:
         self.python("void", "Py_IncRef", self.code.address(id(None)))
-        self.code.give(self.code.address(id(None)))
+        self.code.ret(self.code.address(id(None)))

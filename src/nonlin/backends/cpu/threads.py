@@ -55,7 +55,7 @@ def start(target: Target) -> None:
     with _changing:
         count = min(get_num_threads(), usable_cpus())
         _give_lock(pool.CALLER)
-        with contextlib.suppress(RuntimeError):  # No more threads to be had: callers manage without.
+        with contextlib.suppress(RuntimeError, jit.Forbidden):  # With no more threads, callers work alone.
             while _started < count - 1:
                 _start_helper(target, _started + 1)
                 _started += 1
@@ -87,18 +87,5 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_helpers)
 
 
-@jit.once
-def _callable(target: Target) -> "ctypes._CFunctionType":
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(pool.caller(target))
-
-
-def prepare(tiles: int, target: Target) -> None:
-    """Start the helpers, if a job of this size would use them."""
-    if tiles >= 2 * pool.TILES_PER_THREAD and not ready_caller.value:
-        start(target)
-
-
-def run(job: bytes, tiles: int, target: Target) -> None:
-    """Run a job without the GIL, on several threads if it is large."""
-    prepare(tiles, target)
-    _callable(target)(state, job)
+def is_worth_sharing(tiles: int) -> bool:
+    return tiles >= 2 * pool.TILES_PER_THREAD

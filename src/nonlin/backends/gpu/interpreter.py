@@ -1,6 +1,7 @@
 """Makes Triton's interpreter round as a GPU does, so that both can run the very same source."""
 
 import contextlib
+import ctypes
 import threading
 import warnings
 from collections.abc import Iterator
@@ -13,14 +14,18 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 
 from nonlin.backends import selection
-from nonlin.backends.cpu import planning, threads
-from nonlin.backends.cpu.signature import precision_of
+from nonlin.backends.cpu import kernels
+from nonlin.backends.cpu.signature import Signature
+from nonlin.backends.layouts import precision_of
+from nonlin.backends.work import Access, Argument
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import apply
 
 _TERMS = tuple(apply("input", value=name) for name in "abc")
 _FMA = p.fma(*_TERMS)
 _running = threading.Lock()  # The interpreter keeps its state in globals.
+_Words = ctypes.c_int64 * 4
+_Kernel = ctypes.CFUNCTYPE(None, _Words, ctypes.c_int64, ctypes.c_int64, _Words, _Words)
 
 
 def _fma(a: Any, b: Any, c: Any) -> Any:
@@ -28,13 +33,13 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     target = selection.cpu_target()
     if target is None:
         raise RuntimeError("interpreting nonlin's Triton kernels needs a processor with fused multiply-add")
-    terms = np.broadcast_arrays(a.data, b.data, c.data)
-    result = np.empty(terms[0].shape, c.data.dtype)
-    arrays, name = [*terms, result], result.dtype.name
-    strides = tuple(array.strides for array in arrays)
-    work = planning.Work(_TERMS, (_FMA,), precision_of(name), result.shape, (name,) * len(arrays), strides)
-    plan = planning.plan(work, target)
-    threads.run(plan.job([array.ctypes.data for array in arrays]), plan.tiles, target)
+    terms = [np.array(term, order="C") for term in np.broadcast_arrays(a.data, b.data, c.data)]
+    result, name = np.empty_like(terms[2]), c.data.dtype.name
+    kernel = kernels.compiled(
+        Signature(_TERMS, (_FMA,), (Argument(name, Access.DENSE),) * 4, precision_of(name)), target
+    )
+    pointers, unused = _Words(*(array.ctypes.data for array in (*terms, result))), _Words()
+    _Kernel(kernel.code.address)(pointers, 1, result.size, unused, unused)  # One dense row has no strides.
     return TensorHandle(result, c.dtype.scalar)
 
 

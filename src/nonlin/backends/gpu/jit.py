@@ -13,7 +13,7 @@ import triton.language as tl
 
 from nonlin.backends.gpu import elementwise, rows
 from nonlin.backends.gpu.expressions import Table
-from nonlin.backends.gpu.planning import Plan
+from nonlin.backends.gpu.scheduling import Schedule
 from nonlin.backends.gpu.signature import Signature
 from nonlin.backends.gpu.source import Source
 
@@ -53,13 +53,13 @@ def _function(source: Source) -> Any:
 
 
 class Launcher:
-    """Runs a plan on the current device and stream. `place` puts a table of constants on that device."""
+    """Runs a schedule on the current device and stream. `place` puts a table of constants on that device."""
 
-    def __init__(self, plan: Plan, place: Callable[[Table], Any]) -> None:
-        source = source_of(plan.signature)
-        self._kernel = _function(source)[plan.programs,]
-        self._rest = (*map(place, source.tables), *plan.integers, *plan.tile)
-        self._options = {"num_warps": plan.warps, **_OPTIONS}
+    def __init__(self, schedule: Schedule, place: Callable[[Table], Any]) -> None:
+        source = source_of(schedule.signature)
+        self._kernel = _function(source)[schedule.programs,]
+        self._rest = (*map(place, source.tables), *schedule.integers, *schedule.tile)
+        self._options = {"num_warps": schedule.warps, **_OPTIONS}
         self._context: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         if is_interpreted():
             from nonlin.backends.gpu import interpreter

@@ -2,8 +2,7 @@
 
 import math
 
-from nonlin.backends.cpu import signature as cpu
-from nonlin.backends.cpu.rows import passes
+from nonlin.backends import passes
 from nonlin.backends.gpu.expressions import DIALECT, Names
 from nonlin.backends.gpu.signature import Rows, Signature
 from nonlin.backends.gpu.source import Kernel, Source
@@ -21,8 +20,7 @@ class _RowKernel(Kernel):
         super().__init__(signature)
         self.along = along = signature.rank - 1
         self.outputs = expand(signature.outputs, signature.precision, DIALECT).outputs
-        outline = cpu.Signature(signature.leaves, signature.outputs, (), self.precision, reduced=rows.reduced)
-        steps, _ = passes.plan_passes(outline, self.outputs)
+        steps = passes.plan_passes(self.outputs, rows.reduced, signature.leaves).sweeps
 
         names = self.numbers()
         if rows.pieces:
@@ -41,7 +39,7 @@ class _RowKernel(Kernel):
             for step in steps:
                 names |= self._visit(step, names)
 
-        for output in steps[-1].reduced_outputs:
+        for output in steps[-1].per_row_outputs:
             index = len(signature.leaves) + output
             address = self.address(index, along) + f" + piece * stride{index}_{along}" * rows.pieces
             self.store(output, self.evaluate([self.outputs[output]], names)[0], "present", address)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nonlin.backends.cpu.signature import Layout
+from nonlin.backends.work import Access, Argument
 from nonlin.graph.nodes import Node
 from nonlin.graph.precision import Precision
 
@@ -11,12 +11,6 @@ NUMBER = "number"  # The dtype of an operand that is passed by value.
 # Triton moves 16 bytes at once only where it can prove them aligned. So where sizes and strides
 # allow it, they are passed in groups of this many elements, and the kernel multiplies them back.
 GROUP = 8
-
-
-class Operand(NamedTuple):
-    dtype: str
-    layout: Layout  # Along the lane axis, on which a thread's elements lie side by side.
-    shifted: bool = False  # Whether it starts past its pointer, as the second half of a gated unit does.
 
 
 class Rows(NamedTuple):
@@ -31,7 +25,7 @@ class Rows(NamedTuple):
 class Signature(NamedTuple):
     leaves: tuple[Node, ...]
     outputs: tuple[Node, ...]
-    operands: tuple[Operand, ...]  # For the leaves, then the outputs.
+    arguments: tuple[Argument, ...]  # For the leaves, then the outputs.
     precision: Precision
     rank: int  # With `rows`, the last axis is the row.
     grouped: bool
@@ -64,11 +58,11 @@ def integers(signature: Signature) -> list[Integer]:
     lane, axes = signature.lane, range(signature.rank)
     flat = signature.rank == 1  # Its whole tiles need no mask, and so are aligned at any size.
     found = [Integer(None, axis, signature.grouped and axis == lane and not flat) for axis in axes]
-    for index, operand in enumerate(signature.operands):
-        if operand.dtype == NUMBER:
+    for index, argument in enumerate(signature.arguments):
+        if argument.dtype == NUMBER:
             continue
-        grouped = signature.grouped and operand.layout is Layout.DENSE
-        passed = [axis for axis in axes if axis != lane or operand.layout is Layout.STRIDED]
+        grouped = signature.grouped and argument.access is Access.DENSE
+        passed = [axis for axis in axes if axis != lane or argument.access is Access.STRIDED]
         found += [Integer(index, axis, grouped) for axis in passed]
-        found += [Integer(index, None, grouped)] * operand.shifted
+        found += [Integer(index, None, grouped)] * argument.shifted
     return found

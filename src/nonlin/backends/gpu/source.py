@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from nonlin.backends.cpu.signature import Layout
 from nonlin.backends.gpu.expressions import Code, Names, Table
 from nonlin.backends.gpu.signature import GROUP, NUMBER, Signature, integers
+from nonlin.backends.work import Access
 from nonlin.graph.nodes import Node, walk
 
 
@@ -28,8 +28,8 @@ class Kernel(Code):
     def source(self, *tile: str) -> Source:
         # Unannotated, a float would be passed as float32, and an integer's type would follow its size.
         operands = [
-            f"operand{index}" + ": tl.float64" * (operand.dtype == NUMBER)
-            for index, operand in enumerate(self.signature.operands)
+            f"operand{index}" + ": tl.float64" * (argument.dtype == NUMBER)
+            for index, argument in enumerate(self.signature.arguments)
         ]
         names = tuple(integer.name for integer in self._integers)
         arguments = [*operands, *self.tables.values(), *(f"{name}: tl.int64" for name in names)]
@@ -51,12 +51,12 @@ class Kernel(Code):
 
     def address(self, index: int, axes: int) -> str:
         """An operand's address at the indices of the first so many axes."""
-        operand = self.signature.operands[index]
-        terms = [f"start{index}"] * operand.shifted
+        argument = self.signature.arguments[index]
+        terms = [f"start{index}"] * argument.shifted
         for axis in range(axes):
-            if axis != self.signature.lane or operand.layout is Layout.STRIDED:
+            if axis != self.signature.lane or argument.access is Access.STRIDED:
                 terms.append(f"{self.indices[axis]} * stride{index}_{axis}")
-            elif operand.layout is Layout.DENSE:
+            elif argument.access is Access.DENSE:
                 terms.append(self.indices[axis])
         return f"operand{index} + ({' + '.join(terms)})" if terms else f"operand{index}"
 
@@ -65,7 +65,7 @@ class Kernel(Code):
         return {
             leaf: self.assign(f"tl.full((), operand{index}, {self.float})")
             for index, leaf in enumerate(self.signature.leaves)
-            if self.signature.operands[index].dtype == NUMBER
+            if self.signature.arguments[index].dtype == NUMBER
         }
 
     def load(self, roots: list[Node], names: Names, mask: str | None) -> None:
@@ -77,14 +77,14 @@ class Kernel(Code):
 
     def _loaded(self, index: int, mask: str | None) -> str:
         signature = self.signature
-        operand = signature.operands[index]
-        single = signature.rank == 1 and operand.layout is Layout.UNIFORM
+        argument = signature.arguments[index]
+        single = signature.rank == 1 and argument.access is Access.UNIFORM
         options = f", mask={mask}, other=0" if mask and not single else ""
         value = f"tl.load({self.address(index, signature.rank)}{options})"
-        return value if operand.dtype in ("bool", self.precision.name) else f"{value}.to({self.float})"
+        return value if argument.dtype in ("bool", self.precision.name) else f"{value}.to({self.float})"
 
     def store(self, output: int, value: str, mask: str | None, address: str | None = None) -> None:
         index = len(self.signature.leaves) + output
         address = address or self.address(index, self.signature.rank)
-        dtype = self.signature.operands[index].dtype
+        dtype = self.signature.arguments[index].dtype
         self.line(f"tl.store({address}, {value}.to(tl.{dtype}){f', mask={mask}' if mask else ''})")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import nonlin
 from nonlin.comparison.dataset import CLASSIFICATION
 from nonlin.comparison.display import wording
-from nonlin.comparison.result import Comparison
+from nonlin.comparison.findings import Findings
 from nonlin.plotting import STYLE, line_style
 
 _TEMPLATES = jinja2.Environment(
@@ -23,11 +23,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def summary(comparison: Comparison) -> str:
+def summary(comparison: Findings) -> str:
     return _TEMPLATES.get_template("summary.html").render(_context(comparison))
 
 
-def report(comparison: Comparison) -> str:
+def report(comparison: Findings) -> str:
     charts = {"intervals": _intervals, "curves": _curves}
     with mpl.rc_context(STYLE):
         pictures = {name: _embedded(chart(comparison)) for name, chart in charts.items()}
@@ -36,7 +36,7 @@ def report(comparison: Comparison) -> str:
     )
 
 
-def _context(comparison: Comparison) -> dict[str, Any]:
+def _context(comparison: Findings) -> dict[str, Any]:
     columns = wording.table(comparison)
     return {
         "comparison": comparison,
@@ -56,7 +56,7 @@ def _embedded(figure: Figure | None) -> str | None:
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
 
 
-def _intervals(comparison: Comparison) -> Figure:
+def _intervals(comparison: Findings) -> Figure:
     results, baseline = comparison.results, comparison.baseline
     figure = Figure((8, 1 + 0.36 * len(results)), layout="constrained")
     axes = figure.subplots()
@@ -80,7 +80,7 @@ def _intervals(comparison: Comparison) -> Figure:
     return figure
 
 
-def _curves(comparison: Comparison) -> Figure | None:
+def _curves(comparison: Findings) -> Figure | None:
     curves = {result.activation: result.curve for result in comparison.results if result.curve}
     if not curves:
         return None

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nonlin.comparison.display import wording
-from nonlin.comparison.result import Comparison
+from nonlin.comparison.findings import Findings
 
 
 def literal(text: str, style: str = "") -> Text:
@@ -16,7 +16,7 @@ def literal(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text), style)
 
 
-def renderable(comparison: Comparison) -> Group:
+def renderable(comparison: Findings) -> Group:
     columns = wording.table(comparison)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
     for heading in columns:
@@ -36,7 +36,7 @@ def renderable(comparison: Comparison) -> Group:
     )
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: Findings) -> str:
     output = io.StringIO()
     Console(file=output, width=110, color_system=None, force_jupyter=False).print(renderable(comparison))
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from nonlin.comparison.findings import Estimate, Findings, Result
 from nonlin.comparison.metrics import METRICS
-from nonlin.comparison.result import Comparison, Estimate, Result
 
 BASELINE = "no-skill baseline"
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: Findings) -> str:
     count = len(comparison.columns)
     return (
         f"{comparison.task.capitalize()} of {comparison.target} from {count:,} column{'s' * (count > 1)}, "
@@ -19,7 +19,7 @@ def headline(comparison: Comparison) -> str:
     )
 
 
-def remarks(comparison: Comparison) -> list[str]:
+def remarks(comparison: Findings) -> list[str]:
     by_reason = defaultdict(list)
     for name, reason in comparison.left_out.items():
         by_reason[reason].append(name)
@@ -29,7 +29,7 @@ def remarks(comparison: Comparison) -> list[str]:
     ]
 
 
-def table(comparison: Comparison) -> dict[str, list[str]]:
+def table(comparison: Findings) -> dict[str, list[str]]:
     """Cells by heading, for each activation and then the baseline. Empty columns are left out."""
     results = comparison.results
     estimates: list[Estimate] = [*results, comparison.baseline]
@@ -56,7 +56,7 @@ def table(comparison: Comparison) -> dict[str, list[str]]:
     return {heading: cells for heading, cells in columns.items() if any(cells)}
 
 
-def _standing(comparison: Comparison, result: Result) -> str:
+def _standing(comparison: Findings, result: Result) -> str:
     if result.failed_folds == comparison.folds:
         return "diverged"
     if result.activation == comparison.winner:

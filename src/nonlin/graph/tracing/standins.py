@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from nonlin.graph import nodes
 from nonlin.graph import primitives as p
 from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, const
@@ -177,7 +178,12 @@ def result_of(node: Node, operands: Sequence[Any], operation: Callable[..., Any]
 
 def lift(build: Callable[..., Node]) -> Callable[..., Any]:
     """Make a function of nodes usable in a formula."""
-    return lambda *args: result_of(ufuncs.on_numbers(build)(*map(as_node, args)), args)
+
+    def lifted(*operands: Any) -> Traced:
+        result = result_of(ufuncs.on_numbers(build)(*map(as_node, operands)), operands)
+        return Traced(result.node, extent=Extent.ROW) if result.node.op in nodes.REDUCTIONS else result
+
+    return lifted
 
 
 def _sample(value: Any) -> Any:
@@ -217,18 +223,18 @@ def _extent_of(operands: Sequence[Any]) -> tuple[Extent, bool]:
 def _ufunc(name: str, operation: Callable[..., Any], operands: Sequence[Any]) -> Traced:
     if name not in (*ufuncs.UFUNCS, *ufuncs.BITWISE, "add", "multiply"):
         refuse(name)
-    nodes, masks = [as_node(value) for value in operands], [_kind(value) == "b" for value in operands]
+    args, masks = [as_node(value) for value in operands], [_kind(value) == "b" for value in operands]
     sample = _sample_of(operation, operands)
     if name in ufuncs.BITWISE and not all(masks):
         raise FormulaError("&, |, ^ and ~ take masks only: write (a != 0) & (b != 0), with the brackets")
     if name == "reciprocal" and _kind(sample) != "f":
         raise FormulaError("np.reciprocal of an integer is an integer: write 1 / a")
     if name == "add":
-        node = ufuncs.add(nodes[0], nodes[1], _kind(sample) == "b")
+        node = ufuncs.add(args[0], args[1], _kind(sample) == "b")
     elif name == "multiply":
-        node = ufuncs.multiply(nodes[0], nodes[1], masks)
+        node = ufuncs.multiply(args[0], args[1], masks)
     else:
-        node = ufuncs.UFUNCS[ufuncs.BITWISE.get(name, name)](*nodes)
+        node = ufuncs.UFUNCS[ufuncs.BITWISE.get(name, name)](*args)
     return Traced(node, sample, *_extent_of(operands))
 
 

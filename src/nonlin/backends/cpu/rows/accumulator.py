@@ -5,6 +5,7 @@ import math
 from nonlin.backends.cpu.ir import Value, Variable
 from nonlin.backends.cpu.vectors import Vectors
 from nonlin.graph.nodes import Node
+from nonlin.graph.primitives import BOUNDED
 
 
 class Accumulator:
@@ -14,7 +15,6 @@ class Accumulator:
         self,
         vectors: Vectors,
         node: Node,
-        is_result: bool,
         total: Value | Variable,
         correction: Value | Variable,
     ) -> None:
@@ -22,7 +22,7 @@ class Accumulator:
         self.code, self.summing = vectors.code, node.op == "row_sum"
         term = node.args[0]
         self.counting = term.op == "where" and term.args[1].is_const(1) and term.args[2].is_const(0)
-        self.is_result = is_result
+        self.bounded = node.value == BOUNDED
         self.total, self.correction = total, correction  # Addresses, or variables.
         self.neutral = vectors.constant(0.0 if self.summing else -math.inf)
 
@@ -47,7 +47,7 @@ class Accumulator:
         after = code.binary("fadd", before, term)
         lost = code.binary("fadd", code.binary("fsub", before, after), term)
         self.total.store(after)
-        if self.is_result:  # An infinite total loses NaN, which must not come back in.
+        if not self.bounded:  # The correction to an infinite total is NaN, and must not be added to it.
             usable = code.compare("fcmp olt", code.lanewise("fabs", lost), self.vectors.constant(math.inf))
             lost = code.select(usable, lost, self.neutral)
         self.correction.store(lost)

@@ -3,9 +3,10 @@
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.memory import Stream
 from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel, Write
-from nonlin.backends.cpu.rows.passes import Pass
-from nonlin.backends.cpu.signature import SCRATCH_BYTES, Layout
+from nonlin.backends.cpu.signature import SCRATCH_BYTES
 from nonlin.backends.cpu.vectors import Values, pairwise
+from nonlin.backends.passes import Pass
+from nonlin.backends.work import Access
 
 _BLOCK_BYTES = SCRATCH_BYTES // 4  # Leaves room in the cache for the inputs and the output.
 
@@ -16,7 +17,7 @@ class AlongRows(RowKernel):
     def divide_rows(self) -> Value:
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
         self.padded_bytes = (self.columns * self.item + 63) & -64
-        self.copies = 1 if any(o.layout is Layout.STRIDED for o in self.signature.operands) else 4
+        self.copies = 1 if any(o.access is Access.STRIDED for o in self.signature.arguments) else 4
         self.in_blocks, self.in_vectors = self.columns & -(lanes * self.copies), self.columns & -lanes
         start = self.last_start = code.larger(self.columns - lanes, 0)
         counted = vectors.first_lanes(self.in_vectors - start)
@@ -32,7 +33,7 @@ class AlongRows(RowKernel):
             if step.reductions or step.outputs:
                 streams = [s.moved(row * stride) for s, stride in zip(block, self.row_strides, strict=True)]
                 self._row(step, streams, row, known)
-            for stream, node, stride in self.reduced_outputs(step, block):
+            for stream, node, stride in self.per_row_outputs(step, block):
                 vectors.evaluate([node], known)
                 stream.moved(row * stride).store_scalar(known[node][0])
 
@@ -52,7 +53,7 @@ class AlongRows(RowKernel):
                 if at.present is not None:
                     term = code.select(self.uncounted, term, accumulator.neutral)
                 accumulator.add(term, corrected=in_block)
-            return writes
+            return [self._added(write) if write.is_term else write for write in writes]
 
         # The last vector is computed first and stored last, since an output may be an input's memory.
         # On the stack it overlaps nothing.
@@ -74,3 +75,10 @@ class AlongRows(RowKernel):
         for node, accumulator in running.items():
             total = vectors.across_lanes(accumulator.total.load(vectors.floats), accumulator.combine)
             (self.slots[node] + row * self.item).store(total)
+
+    def _added(self, write: Write) -> Write:
+        """What to store, so that this row's terms join the sums of the rows before it."""
+        sums = write.stream.load_all(write.indices, write.present)
+        return write._replace(
+            values=[self.code.binary("fadd", *pair) for pair in zip(sums, write.values, strict=True)]
+        )

@@ -12,11 +12,14 @@ from typing import NamedTuple
 from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
 from nonlin.backends.cpu.rows.accumulator import Accumulator
-from nonlin.backends.cpu.rows.passes import Pass, plan_passes
-from nonlin.backends.cpu.signature import SCRATCH_BYTES, Layout, Operand, Signature, Stash, Sweep
+from nonlin.backends.cpu.signature import SCRATCH_BYTES, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.cpu.vectors import Values, Vectors
+from nonlin.backends.passes import Pass, plan_passes
+from nonlin.backends.work import Access, Argument
 from nonlin.graph.expansion import expand
+from nonlin.graph.extent import Extent
+from nonlin.graph.hoisting import hoisted
 from nonlin.graph.nodes import Node
 
 MOST_ROWS = 256
@@ -36,6 +39,7 @@ class Write(NamedTuple):
     indices: list[Value]
     values: list[Value]
     present: Value | None
+    is_term: bool = False  # Whether the values are terms of a sum over rows, which the stream holds.
 
     def store(self) -> None:
         self.stream.store_all(self.indices, self.values, self.present)
@@ -48,10 +52,24 @@ class RowKernel:
         self.code, self.signature = code, signature
         self.vectors = Vectors(code, target, signature.precision)
         self.item = signature.precision.bits // 8
-        self.outputs = expand(signature.outputs, signature.precision, target.dialect).outputs
-        self.passes, self.stashed = plan_passes(signature, self.outputs)
+        count = len(signature.leaves)
+        extents = dict(zip(signature.leaves, signature.extents, strict=False))
+        varying = [leaf for leaf, extent in extents.items() if Extent.COLUMN in extent]
+        self.outputs = expand(
+            hoisted(signature.outputs, varying), signature.precision, target.dialect
+        ).outputs
+        self.prologue, self.passes, self.stashed = plan_passes(
+            self.outputs,
+            [extent == Extent.ROW for extent in signature.extents[count:]],
+            varying,
+            extents.keys() - varying,
+            can_stash=signature.stash is not Stash.NOWHERE,
+        )
+        # The positions of the arrays that are summed over the tile's rows.
+        self.column_sums = [i for i, extent in enumerate(signature.extents) if extent == Extent.COLUMN]
         # One float for each row of the block.
-        self.slots = {node: self.per_row() for step in self.passes for node in step.reductions + step.kept}
+        kept = [node for step in (self.prologue, *self.passes) for node in step.reductions + step.kept]
+        self.slots = {node: self.per_row() for node in self.prologue.leaves + kept}
         self.scratch = code.allocate(f"[{SCRATCH_BYTES if signature.stash is Stash.STACK else 0} x i8]")
         self.columns = code.arguments[2]
 
@@ -68,9 +86,16 @@ class RowKernel:
         self.row_strides = [row_strides.word(i).load() for i in range(len(streams))]
         self.column_strides = [column_strides.word(i).load() for i in range(len(streams))]
         self.block = self.divide_rows()
+        for index in self.column_sums:
+            with code.loop(0, self.columns) as column:
+                streams[index].moved(column * self.column_strides[index]).store_scalar(
+                    self.vectors.constant(0.0)
+                )
         with code.loop(0, rows, self.block) as first:
             height = code.smaller(rows - first, self.block)
             block = [s.moved(first * stride) for s, stride in zip(streams, self.row_strides, strict=True)]
+            self._read_per_row_leaves(block, height)
+            self._between_passes(self.prologue, height)
             for step in self.passes:
                 with code.repeat() if step.settling else contextlib.nullcontext("") as settled:
                     self.sweep(step, block, height)
@@ -89,6 +114,15 @@ class RowKernel:
     def results(self, nodes: Sequence[Node], row: Value) -> Values:
         """What the slots hold, for a vector of rows."""
         return {node: [(self.slots[node] + row * self.item).load(self.vectors.floats)] for node in nodes}
+
+    def _read_per_row_leaves(self, block: list[Stream], height: Value) -> None:
+        code, along = self.code, self.signature.sweep is Sweep.ALONG_ROWS
+        for leaf in self.prologue.leaves:
+            index = self.signature.leaves.index(leaf)
+            stream = block[index].gathering(self.row_strides[index]) if along else block[index]
+            with code.loop(0, height, self.vectors.lanes) as row:
+                values = stream.load(row, code.smaller(height - row, self.vectors.lanes))
+                (self.slots[leaf] + row * self.item).store(values)
 
     def _between_passes(self, step: Pass, height: Value) -> None:
         if not step.kept:
@@ -122,7 +156,7 @@ class RowKernel:
         return {node: [bits.cast("bitcast", vectors.floats) for bits in patterns] for node in step.ranks}
 
     def accumulator(self, node: Node, total: Value | Variable, correction: Value | Variable) -> Accumulator:
-        return Accumulator(self.vectors, node, node in self.outputs, total, correction)
+        return Accumulator(self.vectors, node, total, correction)
 
     def compute(
         self, step: Pass, places: Sequence[Place], values: Values
@@ -144,30 +178,33 @@ class RowKernel:
 
         writes = []
         for number, at in enumerate(places):
-            targets = [(at.streams[len(self.signature.leaves) + i], at.present) for i in step.outputs]
-            for node, (stream, present) in zip(written, [*targets, self._stash(at)], strict=False):
-                writes.append(Write(stream, at.indices, values[node][number * each :][:each], present))
+            arrays = [len(self.signature.leaves) + i for i in step.outputs]
+            targets = [(at.streams[i], at.present, i in self.column_sums) for i in arrays]
+            targets.append((*self._stash(at), False))
+            for node, (stream, present, is_term) in zip(written, targets, strict=False):
+                writes.append(
+                    Write(stream, at.indices, values[node][number * each :][:each], present, is_term)
+                )
         return [values[node] for node in summands], writes
 
     def _stash(self, at: Place) -> tuple[Stream, Value | None]:
         if self.signature.stash is not Stash.STACK:
             return at.streams[len(self.signature.leaves)], at.present
-        dense = Operand(self.signature.precision.name, Layout.DENSE)
+        dense = Argument(self.signature.precision.name, Access.DENSE)
         return Stream(self.vectors, dense, at.scratch, self.item), None  # Padded, so whole vectors fit.
 
     def prefetch(self, step: Pass, at: Place, elements: int) -> None:
         """The second pass has the arithmetic, so it fetches the outputs, and the next block's inputs."""
         if step not in self.passes[1:2]:
             return
-        leaves, streams = len(self.signature.leaves), at.streams
-        upcoming = [s.moved(self.block * d) for s, d in zip(streams[:leaves], self.row_strides, strict=False)]
-        upcoming += [s for s, one in zip(streams[leaves:], self.signature.reduced, strict=True) if not one]
-        for stream in upcoming:
-            stream.prefetch(at.indices[0], elements)
+        for index, stream in enumerate(at.streams):
+            if self.signature.extents[index] == Extent.ELEMENT:
+                ahead = self.block * self.row_strides[index] if index < len(self.signature.leaves) else 0
+                stream.moved(ahead).prefetch(at.indices[0], elements)
 
-    def reduced_outputs(self, step: Pass, block: list[Stream]) -> list[tuple[Stream, Node, Value]]:
+    def per_row_outputs(self, step: Pass, block: list[Stream]) -> list[tuple[Stream, Node, Value]]:
         """The outputs with one value for each row that this pass writes, and their row strides."""
         offset = len(self.signature.leaves)
         return [
-            (block[offset + i], self.outputs[i], self.row_strides[offset + i]) for i in step.reduced_outputs
+            (block[offset + i], self.outputs[i], self.row_strides[offset + i]) for i in step.per_row_outputs
         ]

@@ -1,0 +1,97 @@
+"""Finds the adapter that runs programs on an array's type."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from nonlin.adapters.axes import Axes
+from nonlin.graph.program import Program
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+# By the package that a type, or one of its bases, comes from. The first match among the arguments wins.
+_ADAPTERS = {
+    "nonlin": "nonlin.adapters.inlining",
+    "torch": "nonlin.adapters.torch.adapter",
+    "jax": "nonlin.adapters.jax.adapter",
+    "jaxlib": "nonlin.adapters.jax.adapter",
+    "tensorflow": "nonlin.adapters.tensorflow.adapter",
+    "keras": "nonlin.adapters.keras",
+}
+_DEFAULT = "nonlin.adapters.numpy.adapter"
+
+# The adapter of each type that has been met, or None if the type has none of its own.
+ADAPTER_OF_TYPE: dict[type, Any] = {}
+
+
+class Adapter(Protocol):
+    """What a module must have to serve one array library.
+
+    For a gated unit it may have `evaluate_unit`, which takes x whole, and `evaluate_joined`, which writes
+    both halves of a gradient into one array. If its arrays can be symbolic, it has `record` in place of
+    `evaluate`, which takes an `Origin` first.
+    """
+
+    def evaluate(self, program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
+        """The program's result, or a tuple if it has several."""
+
+    def uniform(self, like: Any, rng: Any) -> Any:
+        """Noise from [0, 1), one draw for each element of `like`."""
+
+    def halves(self, x: Any, axis: int) -> tuple[Any, Any]:
+        """The two halves of an axis."""
+
+    def concatenate(self, halves: Sequence[Any], axis: int, out: Any) -> Any:
+        """Undoes `halves`."""
+
+
+def is_recorded(x: Any) -> bool:
+    """Whether torch.compile or torch.fx is tracing a call on x. Dynamo must be able to follow this."""
+    torch = sys.modules.get("torch")
+    return torch is not None and (torch.compiler.is_dynamo_compiling() or isinstance(x, torch.fx.Proxy))
+
+
+def record(x: Any, key: str, entry: str, *arguments: Any) -> Any:
+    """Enter a call in the tracer's graph as one node."""
+    torch = sys.modules["torch"]
+    if not torch.compiler.is_dynamo_compiling() and isinstance(x, torch.fx.Proxy):
+        from nonlin.adapters.torch.recording import record_in_fx
+
+        return record_in_fx(x, key, entry, *arguments)
+    from nonlin.adapters.torch.dynamo import call
+
+    # A call on a number or an ndarray is no business of the graph's.
+    in_graph = torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor)
+    return (call if in_graph else torch.compiler.disable(call))(key, entry, *arguments)
+
+
+def unrecorded(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes torch.compile take a method's result as a constant, since it cannot follow nonlin's compiler."""
+
+    @functools.wraps(method)
+    def wrapper(*args: _P.args, **keywords: _P.kwargs) -> _T:
+        if not is_recorded(None):
+            return method(*args, **keywords)
+        from nonlin.adapters.torch.dynamo import constant
+
+        return constant(method, args, keywords)  # type: ignore[no-any-return]
+
+    return wrapper
+
+
+def adapter_for(*arguments: Any) -> Adapter:
+    for argument in arguments:
+        if (kind := type(argument)) not in ADAPTER_OF_TYPE:
+            names = (_ADAPTERS.get(base.__module__.partition(".")[0]) for base in kind.__mro__)
+            ADAPTER_OF_TYPE[kind] = next((importlib.import_module(name) for name in names if name), None)
+        if adapter := ADAPTER_OF_TYPE[kind]:
+            return adapter  # type: ignore[no-any-return]
+    return _default()
+
+
+@functools.cache
+def _default() -> Adapter:
+    return importlib.import_module(_DEFAULT)

@@ -1,0 +1,90 @@
+"""The adapter for Keras's own types. A Variable is unwrapped, and a symbolic call is recorded."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+
+from nonlin.adapters.axes import Axes
+from nonlin.adapters.dispatch import adapter_for
+from nonlin.adapters.recording import Origin
+from nonlin.adapters.staging.framework import refuse_out
+from nonlin.adapters.staging.shapes import shape_of
+from nonlin.backends.shapes import half_length
+from nonlin.graph.program import Program, Role
+
+to_numpy = keras.ops.convert_to_numpy
+
+
+def register(kind: Any) -> None:
+    """One public name for every kind of Activation, so that no file depends on where a class lives."""
+    for subclass in kind.__subclasses__():
+        register(subclass)
+    keras.saving.register_keras_serializable("nonlin", "Activation")(kind)
+
+
+@keras.saving.register_keras_serializable("nonlin")
+class Call(keras.Operation):  # type: ignore[misc]
+    """One method of an Activation, as a node of a functional model."""
+
+    def __init__(self, activation: Any, method: Sequence[Any], name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.activation = activation
+        self.method = tuple(tuple(part) if isinstance(part, list) else part for part in method)
+
+    def call(self, *inputs: Any, params: dict[str, Any]) -> Any:
+        axis = self.activation._axis(...) if self.activation.kind == "rowwise" else None
+        tensors = tuple(v if isinstance(v, float | int) else keras.ops.convert_to_tensor(v) for v in inputs)
+        return self.activation._run(self.method, tensors, dict(params), None, axis)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "activation": self.activation.get_config(), "method": self.method}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(
+            keras.saving.get_registered_object("nonlin>Activation").from_config(config["activation"]),
+            keras.saving.deserialize_keras_object(config["method"]),
+            config["name"],
+        )
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, keras.KerasTensor)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.value if isinstance(value, keras.Variable) else value
+
+
+def record(origin: Origin, program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
+    refuse_out(out)
+    if not any(map(_is_symbolic, operands)):
+        operands = [*map(_unwrapped, operands)]
+        return adapter_for(*operands).evaluate(program, operands, axis, None)
+    if any(isinstance(operand, keras.Variable) for operand in operands):
+        raise TypeError("a model would not train a Variable used outside a layer: use nonlin.keras.Layer")
+    pairs = list(zip(program.operands, operands, strict=True))
+    inputs = [value for operand, value in pairs if operand.role in (Role.INPUT, Role.LABEL)]
+    given = {operand.name: value for operand, value in pairs[len(inputs) :]}
+    symbolic = {name: value for name, value in given.items() if _is_symbolic(value)}
+    settings = origin.choices | {name: value for name, value in given.items() if name not in symbolic}
+    settings |= {} if axis is None else {"axis": None if axis == "all" else axis}
+    return Call(origin.activation.with_params(**settings), origin.method)(*inputs, params=symbolic)
+
+
+def uniform(like: Any, rng: Any) -> Any:
+    if _is_symbolic(like):
+        raise TypeError("in a model, a random activation needs a seed of its own: use nonlin.keras.Layer")
+    return adapter_for(_unwrapped(like)).uniform(_unwrapped(like), rng)
+
+
+def halves(x: Any, axis: int) -> tuple[Any, Any]:
+    half_length(shape_of(x), axis)
+    first, second = keras.ops.split(x, 2, axis)
+    return first, second
+
+
+def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
+    refuse_out(out)
+    return keras.ops.concatenate(list(halves), axis)

@@ -1,0 +1,75 @@
+"""Describes a call on tensors to the planner, and finishes what a kernel leaves to PyTorch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from nonlin.adapters.torch import standard
+from nonlin.adapters.torch.operands import TensorOrNumber, common_type, name_of
+from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
+from nonlin.backends.planner import Call, Halves, Launch, Plan, Schedule, Source, plan
+from nonlin.backends.work import Work
+from nonlin.graph.program import Program
+
+_S = TypeVar("_S", bound=Schedule)
+
+
+class Task(NamedTuple):
+    program: Program
+    axis: int | None
+    halves: Halves | None = None
+    in_place: bool = False  # The first operand is then passed again as the last, and takes the result.
+
+
+def layout_of(a: Tensor) -> Layout:
+    return Layout.of_elements(a.shape, a.stride(), name_of(a.dtype))
+
+
+def launch_for(
+    task: Task,
+    operands: Sequence[TensorOrNumber],
+    schedule: Callable[[Work, list[Source]], _S],
+    launcher: Callable[[Plan[_S]], Launch],
+) -> Launch:
+    """A device supplies how work is scheduled on it, and the launch that runs a plan's kernel there."""
+    program, axis, halves, in_place = task
+    x: Any = operands[program.subject]
+    # A gated unit's x is both its gate and its up.
+    dtype = name_of(
+        common_type(
+            program,
+            [*operands[: program.subject], x, x, *operands[program.subject + 1 :]] if halves else operands,
+        )
+    )
+    layouts = [
+        layout_of(a) if isinstance(a, Tensor) else Layout((), (), precision_of(dtype).name) for a in operands
+    ]
+    count = len(operands) - in_place
+    call = Call(program, axis, dtype, layouts[:count], layouts[count:], in_place, halves)
+    # A row-wise kernel that transposes as it writes takes several times as long as a kernel and a copy.
+    steps = zip(x.shape, dense_strides(x.shape, x.stride()), dense_strides(x.shape), strict=True)
+    copied = (
+        program.rowwise and standard.is_contiguous(program) and any(n > 1 and a != b for n, a, b in steps)
+    )
+    planned = plan(call, schedule, None if copied else functools.partial(_result_strides, task, x))
+    launch, totals = launcher(planned), {i: getattr(torch, name) for i, name in planned.totals.items()}
+
+    def finished(*arrays: Any) -> tuple[Tensor, ...] | None:
+        if (filled := launch(*arrays)) is None:
+            return None
+        if copied:
+            return tuple([a.clone(memory_format=torch.contiguous_format) for a in filled])
+        return tuple(
+            [a.sum(0, dtype=torch.float64).to(totals[i]) if i in totals else a for i, a in enumerate(filled)]
+        )
+
+    return finished if copied or totals else launch
+
+
+def _result_strides(task: Task, x: Tensor, shape: Shape) -> Shape:
+    if shape == x.shape and not task.program.has_sums:
+        return standard.result_strides(task.program, x)
+    return dense_strides(shape, () if standard.is_contiguous(task.program) else x.stride())

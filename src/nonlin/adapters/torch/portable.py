@@ -1,0 +1,121 @@
+"""Runs a program with PyTorch's own operations: for tracers, and for tensors that have no kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonlin.adapters.torch import standard
+from nonlin.adapters.torch.internals import is_exporting, is_tracing
+from nonlin.adapters.torch.operands import TensorOrNumber, common_type, compute_type
+from nonlin.backends import portable
+from nonlin.graph import nodes
+from nonlin.graph.extent import Extent
+from nonlin.graph.precision import DOUBLE, SINGLE
+from nonlin.graph.program import Program, Role
+from nonlin.graph.simplification import simplify
+
+_SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow")
+_TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos")
+_ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
+    "arctan": torch.atan,
+    "rint": torch.round,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
+
+
+def _copysign(size: Tensor, sign: Tensor) -> Tensor:
+    return torch.where(torch.logical_or(sign < 0, sign.reciprocal() < 0), -size.abs(), size.abs())
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < 1, torch.tanh(x / 2) * (x.exp() + 1), x.exp() - 1)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    rounded = 1 + x
+    lost = torch.where(x.abs() < 1, (x - (rounded - 1)) / rounded, 0.0)
+    return rounded.log() + lost
+
+
+# Exporters refuse some of these, and write the others in forms that cancel near zero.
+_FOR_EXPORT = _ELEMENTWISE | {
+    "or": torch.logical_or,
+    "copysign": _copysign,
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "exp2": lambda x: torch.pow(2.0, x),
+}
+
+
+def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
+    def const(value: float) -> Tensor:
+        kind = torch.bool if isinstance(value, bool) else dtype
+        fits = dtype is torch.float64 or kind is torch.bool
+        return torch.full((), value if fits else SINGLE.round(value), dtype=kind, device=x.device)
+
+    elementwise = _FOR_EXPORT if is_exporting() else _ELEMENTWISE
+    if axis is None:
+        return elementwise | {"const": const}
+
+    def row_sum(a: Tensor) -> Tensor:
+        return a.expand_as(x).sum(axis, keepdim=True)
+
+    def row_max(a: Tensor) -> Tensor:
+        empty = type(x.shape[axis]) is int and x.shape[axis] == 0
+        return row_sum(a) - math.inf if empty else a.expand_as(x).amax(axis, keepdim=True)
+
+    return elementwise | {
+        "const": const,
+        "row_sum": row_sum,
+        "row_max": row_max,
+        "row_sorted": lambda a: a.expand_as(x).sort(axis).values,
+        "row_cumsum": lambda a: a.expand_as(x).cumsum(axis),
+    }
+
+
+def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) -> list[Tensor]:
+    dtype = common_type(program, operands)
+    compute = compute_type(dtype)
+    given: dict[Any, Any] = dict(zip(program.leaves, operands, strict=True))
+    library = _library(given[program.x], compute, axis)
+    leaves = {
+        leaf: _as(a, torch.bool if leaf.is_condition else compute)
+        if isinstance(a, Tensor)
+        else library["const"](a)
+        for leaf, a in given.items()
+    }
+    precision = DOUBLE if compute is torch.float64 else SINGLE
+    roots: Sequence[nodes.Node] = program.roots
+    if is_exporting():  # What depends only on numbers is worked out now, and stays out of the graph.
+        numbers = {leaf: nodes.const(precision.round(a)) for leaf, a in given.items() if type(a) is float}
+        roots = simplify([nodes.substitute(root, numbers) for root in roots]) if numbers else roots
+    values = portable.evaluate(roots, leaves, precision, library)
+    inputs = [leaves[o.leaf] for o in program.operands if o.role in (Role.INPUT, Role.TANGENT)]
+    results: list[Tensor] = []
+    for value, result in zip(values, program.results, strict=True):
+        if result.extent == Extent.ROW:
+            value = value if value.ndim else value + library["row_sum"](library["const"](0.0))
+        elif len(inputs) > 1 or program.rowwise:
+            value = _spread(value, inputs)
+        if result.gradient_of:
+            value = value.sum_to_size(leaves[result.gradient_of.leaf].shape)
+        result_type = compute if result.is_parameter_gradient else dtype
+        value = _as(value.contiguous() if standard.is_contiguous(program) else value, result_type)
+        results.append(value.clone() if any(value is other for other in (*operands, *results)) else value)
+    return results
+
+
+def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
+def _spread(value: Tensor, inputs: list[Tensor]) -> Tensor:
+    """The value at the inputs' common shape, which it lacks if it does not depend on them all."""
+    if is_tracing():  # Shapes may differ when the trace runs.
+        return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return]
+    shape = torch.broadcast_shapes(*(a.shape for a in inputs))
+    return value if value.shape == shape else value.expand(shape).clone()

@@ -1,0 +1,147 @@
+"""The planner: from a program and its operands' layouts to the work for a kernel and the arrays to allocate.
+
+An adapter describes a call, and a back end schedules the work. What the adapter then makes of the plan,
+a *launch*, goes into `LAUNCHES`, so that a later call with the same layouts is neither checked nor planned.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
+from nonlin.backends.shapes import checked_shapes, from_front, half_length
+from nonlin.backends.work import Work
+from nonlin.graph.extent import Extent
+from nonlin.graph.precision import Precision
+from nonlin.graph.program import Program
+
+# Takes the operands and any outs. Gives the new results, or None if the arrays are not those it was made for.
+Launch: TypeAlias = Callable[..., tuple[Any, ...] | None]
+
+MOST_LAUNCHES = 2048
+LAUNCHES: dict[Hashable, Any] = {}
+
+_T = TypeVar("_T")
+
+
+def remember(key: Hashable, launch: _T) -> _T:
+    if len(LAUNCHES) >= MOST_LAUNCHES:
+        LAUNCHES.clear()
+    LAUNCHES[key] = launch
+    return launch
+
+
+class Halves(NamedTuple):
+    """Says that a gated program's gate and up are the halves of one array, which also gets one gradient."""
+
+    axis: int
+    gate_first: bool
+
+
+class Call(NamedTuple):
+    program: Program
+    axis: int | None
+    dtype: str  # The inputs' common float type.
+    operands: Sequence[Layout]
+    outs: Sequence[Layout] = ()  # Arrays for the results, if the caller has them. None of them is summed.
+    in_place: bool = False  # Whether the first result goes to an operand's memory.
+    halves: Halves | None = None
+
+
+class Source(NamedTuple):
+    """Where one of the work's arrays starts."""
+
+    array: int  # A position among the operands, the outs, and then the buffers.
+    offset: int = 0  # In bytes.
+
+
+class Schedule(Protocol):
+    @property
+    def partial_sums(self) -> Mapping[int, int]:
+        """How many there are, by position among the work's arrays."""
+
+
+_S = TypeVar("_S", bound=Schedule)
+
+
+class Plan(NamedTuple, Generic[_S]):
+    schedule: _S
+    precision: Precision
+    elements: int
+    sources: list[Source]
+    buffers: list[Layout]  # To allocate at each call: one for each result.
+    # The buffers that hold partial sums along their first axis, each with the dtype of its total.
+    totals: dict[int, str]
+
+
+def plan(
+    call: Call,
+    schedule: Callable[[Work, list[Source]], _S],
+    strides_for: Callable[[Shape], Shape] | None = None,
+) -> Plan[_S]:
+    """`strides_for` gives a new array's element strides. By default its axes lie in memory as x's do."""
+    program, precision, x = call.program, precision_of(call.dtype), call.operands[call.program.subject]
+    strides_for = strides_for or (lambda shape: dense_strides(shape, x.strides))
+    operands, sources = list(call.operands), [Source(i) for i in range(len(call.operands))]
+    if call.halves:
+        at = slice(program.subject, program.subject + 1)
+        operands[at], sources[at] = _halved(x, program.subject, call.halves)
+    shapes = checked_shapes(program, [operand.shape for operand in operands], call.axis)
+    if call.halves and shapes.common != operands[program.subject].shape:
+        raise ValueError(f"the gradient has shape {shapes.common}, but x now has shape {x.shape}")
+
+    leaves, first_result = len(operands), len(call.operands)
+    results, summed, dtypes = list(call.outs), [], []
+    for index, (result, shape) in enumerate(zip(program.results, shapes.results, strict=True)):
+        dtypes.append(precision.name if result.is_parameter_gradient else call.dtype)
+        if is_summed := shapes.is_summed(program, index):
+            summed.append(index)
+        if not call.outs:
+            results.append(
+                Layout.of_elements(shape, strides_for(shape), precision.name if is_summed else dtypes[-1])
+            )
+    buffers = [] if call.outs else list(results)
+    if call.halves and program.has_sums:
+        buffers = [Layout.of_elements(x.shape, strides_for(x.shape), call.dtype)]
+        results, placed = _halved(buffers[0], first_result, call.halves)
+    else:
+        placed = [Source(first_result + index) for index in range(len(results))]
+
+    arrays = [
+        Layout(shapes.with_axis(a.shape), shapes.with_axis(a.strides, 0), a.dtype)
+        if program.lacks_axis(part)
+        else a
+        for a, part in zip(operands + results, program.operands + program.results, strict=True)
+    ]
+    work = Work(
+        program.leaves,
+        program.roots,
+        precision,
+        shapes.common,
+        tuple([array.dtype for array in arrays]),
+        tuple([array.broadcast_strides(len(shapes.common)) for array in arrays]),
+        shapes.axis,
+        per_row=frozenset(
+            leaves + i for i, result in enumerate(program.results) if result.extent == Extent.ROW
+        ),
+        summed=frozenset(leaves + index for index in summed),
+        in_place=call.in_place,
+    )
+    scheduled, totals = schedule(work, sources + placed), {}
+    for index in summed:
+        count, one = scheduled.partial_sums[leaves + index], buffers[index]
+        if count > 1 or one.dtype != dtypes[index]:
+            stride = math.prod(one.shape) * precision.bits // 8
+            buffers[index], totals[index] = (
+                Layout((count, *one.shape), (stride, *one.strides), one.dtype),
+                dtypes[index],
+            )
+    return Plan(scheduled, precision, math.prod(shapes.common), sources + placed, buffers, totals)
+
+
+def _halved(whole: Layout, position: int, halves: Halves) -> tuple[list[Layout], list[Source]]:
+    """The layouts and sources of gate and up."""
+    axis, length = from_front(halves.axis, len(whole.shape)), half_length(whole.shape, halves.axis)
+    half = whole._replace(shape=(*whole.shape[:axis], length, *whole.shape[axis + 1 :]))
+    in_memory = [Source(position), Source(position, length * whole.strides[axis])]
+    return [half, half], in_memory if halves.gate_first else in_memory[::-1]
