@@ -13,6 +13,7 @@ from nonlin.facts import describe
 
 DOCS = Path(__file__).parents[1] / "docs"
 XLIM = (-4, 4)
+OWN_XLIM = {"sine": (-0.4, 0.4)}  # Wider, its waves would run together.
 INTRODUCTION = """# Gallery
 
 `make gallery` writes this page from the data behind `nonlin show`. Figures are for the default
@@ -23,12 +24,13 @@ _AS_CODE = ("formula", "derivative")
 
 
 def write_picture(name, path):
-    (curve,) = plotting.make_curves(name, XLIM)
+    xlim = OWN_XLIM.get(name, XLIM)
+    (curve,) = plotting.make_curves(name, xlim)
     buffer = io.BytesIO()
     with mpl.rc_context(plotting.STYLE | {"font.size": 8}):
         figure = Figure((5, 1.6), layout="constrained")
         for order, axes in enumerate(figure.subplots(1, 2)):
-            plotting.draw(axes, curve, XLIM, order)
+            plotting.draw(axes, curve, xlim, order)
         figure.savefig(buffer, dpi=100)
     Image.open(buffer).convert("RGB").quantize(32).save(path, optimize=True)  # 32 colours shrink the file.
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families 
     from nonlin.catalogue.shrinking import *  # noqa: F403
     from nonlin.catalogue.sigmoids import *  # noqa: F403
     from nonlin.catalogue.smooth import *  # noqa: F403
+    from nonlin.catalogue.waves import *  # noqa: F403
     from nonlin.comparison import compare as compare
     from nonlin.plotting import plot as plot
 else:

@@ -122,8 +122,9 @@ class Curve:
 
     def contract(self, x, terms, slopes):
         """Attach the bounds to exact `terms`; `slopes[n]` is the derivative of `terms[n]`."""
+        units, far = map(self._resolve, (self.definition.units, self.definition.far))
         expected = [
-            measure.value(x, terms[0], slopes[0], self._resolve(self.definition.units)),
+            measure.value(x, terms[0], slopes[0], units, far),
             measure.first_derivative(x, terms[1], slopes[1]),
         ]
         if len(slopes) > 2:

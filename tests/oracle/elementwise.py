@@ -21,6 +21,7 @@ class Definition:
     kinks: {x: stated slope} wherever two pieces meet, smoothly or not.
     units: whether float32 and float64 values are held to units rather than ULP.
     stable: an equal formula for the float64 oracle, where `formula` cancels or overflows.
+    far: for a wave, the size of x beyond which 16-bit values too are held to units.
     """
 
     formula: Callable
@@ -28,6 +29,7 @@ class Definition:
     kinks: dict | Callable | None = None
     units: bool | Callable = False
     stable: Callable | None = None
+    far: float | Callable = float("inf")
 
     @property
     def parameters(self):
@@ -242,6 +244,12 @@ ELEMENTWISE = {
         lambda x, alpha=1.0: x if alpha == 0 else x + sin(alpha * x) ** 2 / alpha,
         _each("alpha", 1.7, 0.01, -0.6, 0.0),
         units=lambda alpha: alpha != 1,
+    ),
+    "sine": Definition(
+        lambda x, w0=30.0: sin(w0 * x),
+        _each("w0", 1.0, 1.7, -0.01, 0.0),
+        units=True,
+        far=lambda w0: 1e4 / abs(w0) if w0 else 0,
     ),
     "step": Definition(
         lambda x, threshold=0.0: where(x >= threshold, x.lift(1), 0),

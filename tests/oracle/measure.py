@@ -87,7 +87,11 @@ def _units(x, exact, slope):
     return _ulps(x, exact) + np.where(np.isfinite(wide) & np.isfinite(moved), moved, 0)
 
 
-def value(x, exact, slope, units):
+@quietly
+def value(x, exact, slope, units, far=np.inf):
+    if is_half(x.dtype) and far < np.inf:
+        step = np.where(np.abs(cast(x, FLOAT64)) > far, _units(x, exact, slope), _ulps(x, exact))
+        return Expected(x, exact, step, 1, "ULP, or units far out")
     if units and not is_half(x.dtype):
         return Expected(x, exact, _units(x, exact, slope), 4, "units")
     return Expected(x, exact, _ulps(x, exact), 1 if is_half(x.dtype) else 4, "ULP")

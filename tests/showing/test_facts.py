@@ -61,9 +61,9 @@ def test_the_facts_agree_with_the_function(name):
     assert facts.minimum.value - 1e-12 <= y.min() and y.max() <= facts.maximum.value + 1e-12
     if facts.minimum.x is not None:
         assert y.min() == pytest.approx(facts.minimum.value, abs=1e-5)
-    if name != "exponential":  # Whose curvature alone is that large.
-        sudden = x[1:-1][np.abs(np.diff(y, 2)) > 3e-5]
-        assert set(np.round(sudden, 1)) == {round(point.x, 1) for point in facts.kinks + facts.jumps}
+    bend = function.derivative(x[1:-1], order=2) * (x[1] - x[0]) ** 2
+    sudden = x[1:-1][np.abs(np.diff(y, 2) - bend) > 3e-5]
+    assert set(np.round(sudden, 1)) == {round(point.x, 1) for point in facts.kinks + facts.jumps}
 
 
 @pytest.mark.parametrize(

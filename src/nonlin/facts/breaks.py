@@ -111,9 +111,11 @@ def find_breaks(function: Activation, grid: Points) -> list[Break]:
     x, step = (part[np.diff(x, prepend=-np.inf) > step] for part in (x, step))
     offsets = np.outer(step, [-1, 0, 1])
     values, slopes = curve.value_and_derivative(x[:, None] + offsets)
+    further, further_slopes = curve.value_and_derivative(x[:, None] + 2 * offsets)
     with np.errstate(all="ignore"):
         # Each side's limit is extrapolated from two values, since the slope may be a surrogate's.
-        limits = 2 * values - curve(x[:, None] + 2 * offsets)
+        limits = 2 * values - further
+        slopes = np.where(np.isfinite(slopes), 2 * slopes - further_slopes, slopes)
     return [
         Break(point, tuple(sides), tuple(rates))
         for point, sides, rates in zip(x.tolist(), limits.tolist(), slopes.tolist(), strict=True)

@@ -53,6 +53,7 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "selu": F.selu,
     "sigmoid": torch.sigmoid,
     "silu": F.silu,
+    "sine": lambda x, w0: torch.sin(w0 * x),
     "soft_shrink": F.softshrink,
     "softmax": F.softmax,
     "softmin": F.softmin,
