@@ -53,8 +53,8 @@ def names() -> list[str]:
 def get(name: str | Activation) -> Any:
     """The built-in Activation with this name or alias, ignoring case and underscores.
 
-    Parameters may follow the name, as in "hard_tanh:min_val=-2:max_val=2". An Activation is
-    returned as it is.
+    Parameters may follow the name, as in "hard_tanh:min_val=-2:max_val=2", and so may those to
+    train, as in "swish:learn=beta" or "xielu:learn=alpha_p+alpha_n". An Activation is returned as it is.
     """
     if isinstance(name, Activation):
         return name
@@ -71,7 +71,11 @@ def get(name: str | Activation) -> Any:
         if not key or not text or key in params:
             raise ValueError(f"in {name!r}, {setting!r} should be parameter=value, once for each parameter")
         params[key] = _parsed(text, found.params.get(key))
-    return found.with_params(**params) if params else found
+    learn = params.pop("learn", False)
+    found = found.with_params(**params) if params else found
+    if isinstance(learn, str):
+        return found.learning(part.strip() for part in learn.split("+"))
+    return found.learning(learn) if learn else found
 
 
 def _parsed(text: str, default: Any) -> Any:

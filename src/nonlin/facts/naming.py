@@ -14,7 +14,8 @@ def label(activation: Activation) -> str:
         f"{name}={str(value).removesuffix('.0') if np.ndim(value) == 0 else '[...]'}"
         for name, value in activation._overrides.items()
     )
-    return ":".join((activation.name, *settings))
+    marks = [f"learn={'+'.join(activation.learned)}"] if activation.learned else []
+    return ":".join((activation.name, *settings, *marks))
 
 
 def missing_params(activation: Activation) -> list[str]:

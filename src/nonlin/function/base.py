@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from sys import modules
 from typing import Any, ClassVar, Self
 
@@ -43,8 +43,10 @@ class Activation(Parameterised, Recordable):
         overrides: Mapping[str, Any] | None = None,
         origin: tuple[Callable[..., Any], tuple[Any, ...]] | None = None,
         source: Activation | None = None,
+        learned: tuple[str, ...] = (),
     ) -> None:
         super().__init__(formula, overrides)
+        self.learned = learned  # The parameters that `learning` has marked.
         self._origin = origin  # How to get it back without its graph, if there is a way.
         self.__name__ = self.__qualname__ = formula.name
         self.__doc__ = formula.doc
@@ -58,15 +60,33 @@ class Activation(Parameterised, Recordable):
 
     def with_params(self, **params: Any) -> Self:
         """The same function with other defaults."""
-        source = self._source or self
         if is_recorded(None):  # The values are checked when the recorded call runs.
-            return type(self)(self._formula, self._overrides | params, self._origin, source)
+            return self._changed(params, self.learned)
         fixed = {name: self._checked(name, value) for name, value in params.items()}
         fixed = {name: value.copy() if isinstance(value, ndarray) else value for name, value in fixed.items()}
-        changed = type(self)(self._formula, self._overrides | fixed, self._origin, source)
+        changed = self._changed(fixed, self.learned)
         if not changed._incomplete:
             changed._bind({})  # Report a wrong value now, not at the first call.
+        changed._check_learnable(self.learned)
         return changed
+
+    def learning(self, *names: str | Iterable[str] | bool) -> Self:
+        """The same function, with these parameters marked as trainable. No name, or True, marks all numbers.
+
+        nonlin's modules, layers and estimators train them, starting from their present values.
+        """
+        marked = list(self.learned)
+        for group in names or (True,):
+            if isinstance(group, bool):
+                marked += self._learnable if group else []
+            else:
+                marked += group if isinstance(group, Iterable) and not isinstance(group, str) else [group]
+        self._check_learnable(marked)
+        return self._changed({}, tuple(dict.fromkeys(marked)))
+
+    def _changed(self, params: Mapping[str, Any], learned: tuple[str, ...]) -> Self:
+        overrides = {**self._overrides, **params}
+        return type(self)(self._formula, overrides, self._origin, self._source or self, learned)
 
     def _run(
         self,
@@ -153,7 +173,8 @@ class Activation(Parameterised, Recordable):
 
     def __repr__(self) -> str:
         changes = ", ".join(f"{name}={value!r}" for name, value in self._overrides.items())
-        return f"{self.name}.with_params({changes})" if changes else self.name
+        marks = f".learning({', '.join(map(repr, self.learned))})" if self.learned else ""
+        return (f"{self.name}.with_params({changes})" if changes else self.name) + marks
 
     def get_config(self) -> dict[str, Any]:
         """What Keras saves. It asks before it looks the class up, so this registers it in time."""
@@ -165,6 +186,12 @@ class Activation(Parameterised, Recordable):
     from_config = staticmethod(config.from_config)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.learned:
+            return Activation.learning, (self._changed({}, ()), self.learned)
+        return self._recipe()
+
+    def _recipe(self) -> tuple[Any, ...]:
+        """A function and its arguments, which rebuild this one without the marks of `learning`."""
         if self._origin is None:
             return type(self), (self._formula.stored(self._settings), self._overrides)
         return (_with_params, (self._origin, self._overrides)) if self._overrides else self._origin
@@ -175,7 +202,9 @@ class Activation(Parameterised, Recordable):
         )
         if plain:
             return self
-        return type(self)(self._formula, copy.deepcopy(self._overrides, memo), self._origin)
+        return type(self)(
+            self._formula, copy.deepcopy(self._overrides, memo), self._origin, None, self.learned
+        )
 
     def __copy__(self) -> Self:
         return self

@@ -16,7 +16,8 @@ def to_config(activation: Any) -> dict[str, Any]:
     if not isinstance(params.get("rng"), int | None):
         raise TypeError(f"{activation.name} holds a random generator, which cannot be saved: give a seed")
     plain = {name: _plain(value) for name, value in params.items()}
-    return {"format": FORMAT, **_identity(activation._formula, params), "params": plain}
+    marks = {"learned": list(activation.learned)} if activation.learned else {}
+    return {"format": FORMAT, **_identity(activation._formula, params), "params": plain, **marks}
 
 
 def _plain(value: Any) -> Any:
@@ -56,7 +57,8 @@ def from_config(config: Mapping[str, Any]) -> Any:
         found = found.with_surrogate(from_config(config["surrogate"]))
     defaults = {key: _plain(value) for key, value in found.params.items()}
     changed = {key: value for key, value in params.items() if key not in defaults or defaults[key] != value}
-    return found.with_params(**changed) if changed else found
+    found = found.with_params(**changed) if changed else found
+    return found.learning(config["learned"]) if "learned" in config else found
 
 
 def _users_own(name: str, fingerprint: str, params: Mapping[str, Any]) -> Any:
@@ -68,8 +70,8 @@ def _users_own(name: str, fingerprint: str, params: Mapping[str, Any]) -> Any:
             "import the module that defines it with @nonlin.activation, then load the model"
         )
     for candidate in candidates:
-        if _matches(candidate, fingerprint, params):
-            return candidate
+        if _matches(candidate, fingerprint, params):  # Only the saved marks count, and not its own.
+            return candidate._changed({}, ()) if candidate.learned else candidate
     raise ValueError(
         f"the formula of the activation {name!r} has changed since the model was saved: "
         "import the definition that it was saved with, or build the model again and call load_weights"

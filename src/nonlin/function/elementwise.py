@@ -95,11 +95,11 @@ class Elementwise(Activation, Generic[P]):
         plain: Elementwise[P] = Elementwise(self._formula, None, self._origin)
         origin = (Elementwise.with_surrogate, (plain, surrogate))
         combined: Elementwise[P] = Elementwise(_WithSurrogate(self._formula, surrogate), None, origin)
-        return combined.with_params(**self._overrides)
+        return combined.with_params(**self._overrides).learning(self.learned)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _recipe(self) -> tuple[Any, ...]:
         if self._origin is None or not isinstance(self._formula, _WithSurrogate):
-            return super().__reduce__()
+            return super()._recipe()
         # The settings go with the plain function, whose pickle then has the graphs that they select.
         rebuild, (plain, surrogate) = self._origin
         return rebuild, (plain.with_params(**self._overrides), surrogate)

@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -65,6 +65,30 @@ class Parameterised:
     @cached_property
     def _binding(self) -> Binding:
         return self._bind({})
+
+    @property
+    def _learnable(self) -> list[str]:
+        """The formula's parameters that are numbers, or that have no value yet."""
+        return [name for name in self._formula.defaults if not is_choice(self._settings[name])]
+
+    def _check_learnable(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not isinstance(name, str):
+                raise TypeError(f"the parameters to learn are given by name, not as {name!r}")
+            if name not in self._formula.defaults:
+                known = self._learnable
+                raise ValueError(
+                    f"{self.name} has no parameter {name!r} to learn{nearest(name, known)} "
+                    f"(it can learn {', '.join(known) or 'none'})"
+                )
+            value = self._settings[name]
+            if value is None or value is REQUIRED:
+                raise ValueError(
+                    f"{name} of {self.name} needs a starting value to be learned: give it a number to start "
+                    f"at, as in {self.name}.with_params({name}=0.5).learning({name!r})"
+                )
+            if is_choice(value):
+                raise ValueError(f"{self.name} cannot learn {name}={value!r}, which is not a number")
 
     def _checked_axis(self, value: Any) -> Any:
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):

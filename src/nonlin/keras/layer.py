@@ -9,8 +9,6 @@ import numpy as np
 from nonlin.catalogue import get
 from nonlin.function import Activation
 from nonlin.function.config import from_config, to_config
-from nonlin.function.formula import is_choice
-from nonlin.function.parameters import nearest
 
 
 def _as_rng(seed: Any) -> Any:
@@ -31,28 +29,20 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
     def __init__(
         self,
         activation: Activation | str,
-        learn: str | Iterable[str] = (),
+        learn: str | Iterable[str] | bool = (),
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.activation, self.seed = get(activation), seed
-        self.learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn))
+        self.learn = self.activation.learning(learn).learned
         self.supports_masking = self.activation.kind == "elementwise"
         self.learned = {name: self._weight(name) for name in self.learn}
         random = "rng" in self.activation._settings
         self.seed_generator = keras.random.SeedGenerator(seed) if random else None
 
     def _weight(self, name: str) -> Any:
-        title, known = self.activation.name, list(self.activation._formula.defaults)
-        if name not in known:
-            raise ValueError(f"{title} has no parameter {name!r} to learn{nearest(name, known)}")
-        start = self.activation.params.get(name)
-        if is_choice(start):
-            raise ValueError(
-                f"to learn {name}, give it a number to start at: {title}.with_params({name}=...)"
-            )
-        start = keras.ops.convert_to_numpy(start)
+        start = keras.ops.convert_to_numpy(self.activation.params[name])
         return self.add_weight(
             shape=np.shape(start),
             initializer=keras.initializers.Constant(start),

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from nonlin.catalogue import get, names
 from nonlin.function import Activation
 from nonlin.function.formula import is_choice
-from nonlin.function.parameters import nearest
 
 EXACT_SOFTPLUS_FROM = 20  # Past this threshold, x and softplus(x) are the same float32.
 
@@ -30,7 +29,7 @@ class Module(nn.Module):
     def __init__(
         self,
         activation: Activation | str,
-        learn: Iterable[str] | str = (),
+        learn: Iterable[str] | str | bool = (),
         *,
         inplace: bool = False,
         device: Any = None,
@@ -39,19 +38,13 @@ class Module(nn.Module):
     ) -> None:
         super().__init__()
         self.activation: Activation = get(activation).with_params(**params) if params else get(activation)
-        self.learn = (learn,) if isinstance(learn, str) else tuple(learn)
+        self.learn = self.activation.learning(learn).learned
         self.inplace = inplace
         values, title = self.activation.params, self.activation.name
         self._follows_mode = isinstance(values.get("training"), bool)
         learnable = [
             k for k, v in values.items() if not is_choice(v) and k in self.activation._formula.defaults
         ]
-        for name in self.learn:
-            if name not in learnable:
-                raise ValueError(
-                    f"{title} cannot learn {name!r}{nearest(name, learnable)} (its numeric parameters that "
-                    f"have a value are {learnable}; give a first value as a keyword)"
-                )
         # Arrays become buffers, so that they follow the module to a device.
         arrays = [name for name in learnable if isinstance(values[name], np.ndarray | Tensor)]
         self._held = tuple(dict.fromkeys([*self.learn, *arrays]))
@@ -283,7 +276,12 @@ def module_for(activation: Activation, inplace: bool = False) -> nn.Module:
     if activation.kind != "elementwise":
         settings.setdefault("dim", -1)
     scalars = not any(isinstance(value, np.ndarray | Tensor) for value in settings.values())
-    fits = kind and scalars and settings.keys() <= inspect.signature(kind).parameters.keys()
+    fits = (
+        kind
+        and scalars
+        and not activation.learned
+        and settings.keys() <= inspect.signature(kind).parameters.keys()
+    )
     if kind is None or not fits or (inplace and activation.kind != "elementwise"):
         return Module(activation, inplace=inplace)
     module = kind(**settings)

@@ -85,7 +85,7 @@ def _like(place: Place, known: Known, new: Activation) -> Any:
         raise ValueError(f"{new.name} cannot replace {old.name}: only one of them halves its input")
     if "axis" in old._overrides and new.kind != "elementwise" and "axis" not in new._overrides:
         new = new.with_params(axis=old.params["axis"])
-    stateless = not new._incomplete and "training" not in new.params
+    stateless = not (new._incomplete or new.learned) and "training" not in new.params
     if stateless and not isinstance(place.held, nn.Module) and not known.inplace:
         return new
     made: Any = module_for(new, known.inplace)
