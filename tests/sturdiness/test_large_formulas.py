@@ -27,7 +27,7 @@ def test_a_formula_that_calls_itself():
         nonlin.activation(endless)
 
 
-@pytest.mark.parametrize("count", [62, 200])
+@pytest.mark.parametrize("count", [254, 300])
 @alone
 def test_more_parameters_than_a_kernel_takes(count):
     names = [f"p{i}" for i in range(count)]
@@ -38,4 +38,4 @@ def test_more_parameters_than_a_kernel_takes(count):
     try:
         assert (wide(x) == count).all()
     except ValueError as error:
-        assert count > 62 and "at most" in str(error)
+        assert count > 254 and "at most" in str(error)

@@ -47,6 +47,12 @@ class Adapter(Protocol):
     def concatenate(self, halves: Sequence[Any], axis: int, out: Any) -> Any:
         """Undoes `halves`."""
 
+    def unstack(self, array: Any) -> Sequence[Any]:
+        """The entries along the first axis."""
+
+    def stack(self, arrays: Sequence[Any], out: Any) -> Any:
+        """Undoes `unstack`."""
+
 
 def is_recorded(x: Any) -> bool:
     """Whether torch.compile or torch.fx is tracing a call on x. Dynamo must be able to follow this."""

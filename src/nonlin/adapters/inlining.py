@@ -52,4 +52,8 @@ def _refuse(*arguments: Any) -> NoReturn:
     raise FormulaError("a formula cannot call a gated unit or a random function: apply it outside")
 
 
-uniform = halves = _refuse
+def unstack(vector: Any) -> Sequence[Any]:
+    return tuple(vector)
+
+
+uniform = halves = stack = _refuse

@@ -62,13 +62,20 @@ def record(origin: Origin, program: Program, operands: Sequence[Any], axis: Axes
     if not any(map(_is_symbolic, operands)):
         operands = [*map(_unwrapped, operands)]
         return adapter_for(*operands).evaluate(program, operands, axis, None)
-    if any(isinstance(operand, keras.Variable) for operand in operands):
+    if any(isinstance(operand, keras.Variable) for operand in (*operands, *origin.params.values())):
         raise TypeError("a model would not train a Variable used outside a layer: use nonlin.keras.Layer")
+    if origin.learned:
+        raise TypeError(
+            f"only a layer can hold {' and '.join(origin.learned)} to learn: use nonlin.keras.Layer"
+        )
     pairs = list(zip(program.operands, operands, strict=True))
     inputs = [value for operand, value in pairs if operand.role in (Role.INPUT, Role.LABEL)]
     given = {operand.name: value for operand, value in pairs[len(inputs) :]}
-    symbolic = {name: value for name, value in given.items() if _is_symbolic(value)}
-    settings = origin.choices | {name: value for name, value in given.items() if name not in symbolic}
+    for name, choice in origin.choices.items():
+        if isinstance(choice, tuple):  # The names of a vector's coefficients.
+            given[name] = tuple([given.pop(operand) for operand in choice])
+    symbolic = {name: v for name, v in given.items() if any(map(_is_symbolic, keras.tree.flatten(v)))}
+    settings = {name: value for name, value in (origin.choices | given).items() if name not in symbolic}
     settings |= {} if axis is None else {"axis": None if axis == "all" else axis}
     return Call(origin.activation.with_params(**settings), origin.method)(*inputs, params=symbolic)
 
@@ -88,3 +95,12 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return keras.ops.concatenate(list(halves), axis)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(keras.ops.unstack(_unwrapped(array)))
+
+
+def stack(arrays: Sequence[Any], out: Any) -> Any:
+    refuse_out(out)
+    return keras.ops.stack(arrays)

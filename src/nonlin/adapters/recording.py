@@ -22,3 +22,5 @@ class Origin(NamedTuple):
     choices: dict[str, Any]  # The parameters that selected its graph.
     fingerprint: str
     tests_nan: bool
+    params: dict[str, Any]  # As they were given, with each vector whole.
+    learned: tuple[str, ...]

@@ -10,6 +10,7 @@ from nonlin.function.rowwise import AlongAxis, Rowwise
 # TensorFlow's AutoGraph would spend seconds rewriting nonlin's source, and warn where it could not.
 for _entry in (
     Activation._run,
+    Activation._gradients,
     Activation.with_params,
     AlongAxis._axis,
     GatedUnit._forward,

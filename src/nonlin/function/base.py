@@ -20,6 +20,7 @@ from nonlin.function import config
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
+from nonlin.function.vectors import operand_names, stacked
 
 _REPEATING = ("backward", "gated_backward", "derivative")  # These must draw what the call drew.
 
@@ -122,8 +123,17 @@ class Activation(Parameterised, Recordable):
         operands = inputs + values
         adapter: Any = ADAPTER_OF_TYPE.get(type(inputs[0])) or adapter_for(*operands)
         if "record" in adapter.__dict__:  # `hasattr` takes ten times as long when it finds nothing.
-            choices, trace = dict(self._formula.choices(self._settings | params)), variant.trace
-            origin = Origin(self._source or self, method, choices, trace.fingerprint, trace.tests_nan)
+            settings, trace = self._settings | params, variant.trace
+            choices = dict(self._formula.choices(settings))
+            origin = Origin(
+                self._source or self,
+                method,
+                choices,
+                trace.fingerprint,
+                trace.tests_nan,
+                settings,
+                self.learned,
+            )
             return adapter.record(origin, program, operands, axis, out)
         return adapter.evaluate(program, operands, axis, out)
 
@@ -146,7 +156,19 @@ class Activation(Parameterised, Recordable):
             raise TypeError(f"wrt must be a name or a tuple of names, not {wrt!r}")
         if out is not None and not isinstance(wrt, str):
             raise TypeError("out= takes one array, so it cannot go with a tuple in wrt=")
+        last = inputs[-1]
+        if is_recorded(last):
+            return record(
+                last, self._key, "_gradients", method, wrt, inputs, self._overrides | params, out, axis
+            )
         keys = tuple([parameter_key(name) if name in self._formula.defaults else name for name in names])
+        vectors = (self._resolve(params) if params else self._binding).variant.vectors
+        if not vectors.keys().isdisjoint(names):
+            vectors = {parameter_key(name): operands for name, operands in vectors.items()}
+            operands = operand_names(vectors, keys)
+            parts = self._run((method, operands), inputs, params, None, axis)
+            results = stacked(vectors, keys, parts if len(operands) > 1 else [parts], out)
+            return results[0] if isinstance(wrt, str) else tuple(results)
         result = self._run((method, keys), inputs, params, out, axis)
         return (result,) if len(names) == 1 and not isinstance(wrt, str) else result
 

@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
     if is_choice(value) or isinstance(value, int | float):
         return value
     if isinstance(value, tuple):
-        return list(value)
+        return [_plain(entry) for entry in value]
     from nonlin.adapters.keras import to_numpy
 
     array = np.asarray(to_numpy(value))

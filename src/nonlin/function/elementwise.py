@@ -108,7 +108,7 @@ class Elementwise(Activation, Generic[P]):
     def gain(self, **params: Any) -> float:
         """1 / sqrt(E[f(z)^2]) for standard normal z: the factor for initial weights that keeps variance."""
         settings = self._settings | params
-        if any(np.ndim(value) for name, value in settings.items() if name != "rng"):
+        if any(np.ndim(value) for value in self._bind(params).values):
             raise ValueError(f"the gain of {self.name} needs parameters that are single numbers")
         # The midpoint rule, with cell edges at the round numbers where functions tend to jump.
         step = 2.0**-15
@@ -125,7 +125,7 @@ class _WithSurrogate(Formula):
     def __init__(self, base: Formula, surrogate: Elementwise[...]) -> None:
         super().__init__(f"{base.name}.with_surrogate({surrogate!r})", base.doc)
         self.base, self.surrogate = base, surrogate
-        self.defaults, self.supplied = base.defaults, base.supplied
+        self.defaults, self.supplied, self.vectors = base.defaults, base.supplied, base.vectors
         self.built_in, self.check = base.built_in, base.check
 
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:

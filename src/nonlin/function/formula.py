@@ -11,18 +11,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.function.capture import calls_type, captured
-from nonlin.function.trace import NOISE, WHERE, Trace, X, stand_in, trace_of
+from nonlin.function.trace import NOISE, WHERE, Trace, X, parameter, stand_in, trace_of, vector_stand_in
 from nonlin.function.variant import Variant
+from nonlin.function.vectors import MOST_COEFFICIENTS, coefficient_names, length_of, operand_names
 from nonlin.graph.adjoint import GRAD
 from nonlin.graph.caching import cached_property
-from nonlin.graph.nodes import Node, apply, const
-from nonlin.graph.tracing import FormulaError, Traced
+from nonlin.graph.nodes import Node, apply, const, walk
+from nonlin.graph.tracing import FormulaError, Traced, UsedAsVector
 
 RESERVED = ("out", "order", "axis", "where", "wrt", "rng", "subgradient")
 REQUIRED = inspect.Parameter.empty
 
 # The parameters that select a graph, with their values. All others are run-time arguments.
-Choices: TypeAlias = tuple[tuple[str, bool | str | None], ...]
+# A vector's length selects one too, and its entry holds the names of its coefficients.
+Choices: TypeAlias = tuple[tuple[str, bool | str | tuple[str, ...] | None], ...]
 
 _MOST_SWITCHES = 6  # Each bool parameter doubles the number of graphs that are traced ahead.
 
@@ -40,6 +42,7 @@ class Formula:
     name: str
     doc: str | None
     defaults: dict[str, Any]
+    vectors: dict[str, int]  # The parameters that are vectors of coefficients, with their default lengths.
 
     def __init__(self, name: str, doc: str | None) -> None:
         self.name, self.doc = name, doc
@@ -48,7 +51,26 @@ class Formula:
 
     def choices(self, settings: Mapping[str, Any]) -> Choices:
         """Those of the settings that select a graph, in order of name."""
-        return tuple(sorted((k, v) for k, v in settings.items() if k in self.defaults and is_choice(v)))
+        chosen = {k: v for k, v in settings.items() if k in self.defaults and is_choice(v)}
+        return tuple(sorted((chosen | self._coefficients(settings)).items()))
+
+    def _coefficients(self, settings: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+        found = {}
+        for name, length in self.vectors.items():
+            if is_choice(value := settings.get(name, REQUIRED)):
+                continue
+            if value is not REQUIRED and not (length := length_of(value)):
+                raise ValueError(
+                    f"{name} of {self.name} is a vector of coefficients: give a tuple, or an array whose "
+                    f"first axis indexes them, and not {value!r}"
+                )
+            if length > MOST_COEFFICIENTS:
+                raise ValueError(
+                    f"{name} of {self.name} has {length} coefficients along its first axis, but a vector "
+                    f"may have at most {MOST_COEFFICIENTS}"
+                )
+            found[name] = coefficient_names(name, length)
+        return found
 
     def trace(self, settings: Mapping[str, Any]) -> Trace:
         """The graph that these settings select. It is made once at most."""
@@ -59,14 +81,19 @@ class Formula:
         return self.trace(settings).fingerprint
 
     def variant(self, settings: Mapping[str, Any], rowwise: bool) -> Variant:
-        choices = tuple((name, value) for name, value in settings.items() if is_choice(value))
-        if (choices, rowwise) not in self._variants:
-            numeric = [name for name in (*self.defaults, "subgradient") if name not in dict(choices)]
-            masked = rowwise and settings.get("where") is not None
-            self._variants.setdefault(
-                (choices, rowwise), self._new_variant(settings, numeric, rowwise, masked)
-            )
-        return self._variants[choices, rowwise]
+        chosen = {name: value for name, value in settings.items() if is_choice(value)}
+        key = (*chosen.items(), *self._coefficients(settings).items()), rowwise
+        if key in self._variants:
+            return self._variants[key]
+        self.trace(settings)  # This may show that another parameter is a vector.
+        vectors = self._coefficients(settings)
+        numeric = operand_names(
+            vectors, [name for name in (*self.defaults, "subgradient") if name not in chosen]
+        )
+        masked = rowwise and settings.get("where") is not None
+        variant = self._new_variant(settings, list(numeric), rowwise, masked)
+        variant.vectors = vectors
+        return self._variants.setdefault(((*chosen.items(), *vectors.items()), rowwise), variant)
 
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         raise NotImplementedError
@@ -82,6 +109,14 @@ class Formula:
             )
         return Variant.of_users_formula(trace, numeric, rowwise, masked)
 
+    def _described(self, chosen: Mapping[str, Any]) -> str:
+        unusual = [
+            f"{name} of length {len(choice)}" if isinstance(choice, tuple) else f"{name}={choice!r}"
+            for name, choice in chosen.items()
+            if choice is not self.defaults[name]
+        ]
+        return f"{self.name} with {', '.join(unusual)}" if unusual else self.name
+
     def _switched(self, settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """The settings, with the bool parameters in each of their positions."""
         chosen = dict(self.choices(settings))
@@ -91,7 +126,8 @@ class Formula:
 
     def _trace_ahead(self, settings: Mapping[str, Any]) -> dict[Choices, Trace]:
         """The graphs of these settings and of every position of their bool parameters."""
-        traces = {self.choices(settings): self.trace(settings)}
+        trace = self.trace(settings)
+        traces = {self.choices(settings): trace}
         for switched in self._switched(settings):
             # A formula may refuse some positions. It then raises again if they are asked for.
             with contextlib.suppress(Exception):
@@ -101,7 +137,7 @@ class Formula:
     def stored(self, settings: Mapping[str, Any]) -> Formula:
         """A copy that holds graphs in place of the function, and so pickles without its source."""
         traces = self._trace_ahead(self.defaults) | self._trace_ahead(settings)
-        return StoredFormula(self.name, self.doc, self.defaults, traces)
+        return StoredFormula(self.name, self.doc, self.defaults, traces, self.vectors)
 
 
 class _FromFunction(Formula):
@@ -141,13 +177,26 @@ class _FromFunction(Formula):
         return value.item() if isinstance(value, np.generic) else value
 
     def _run(self, function: Callable[..., Any], chosen: Mapping[str, Any], **supplied: Traced) -> Trace:
-        numeric = {name: stand_in(name, value) for name, value in self.defaults.items() if name not in chosen}
         try:
-            return trace_of(function(Traced(X), **chosen, **numeric, **supplied))
+            return trace_of(function(Traced(X), **self._stand_ins(chosen, self.defaults), **supplied))
         except FormulaError as error:
-            unusual = [f"{k}={v!r}" for k, v in chosen.items() if v is not self.defaults[k]]
-            context = f"{self.name} with {', '.join(unusual)}" if unusual else self.name
-            raise FormulaError(f"{context}: {error}").with_traceback(error.__traceback__) from None
+            error.args = (f"{self._described(chosen)}: {error}",)
+            raise
+        except (IndexError, ValueError) as error:
+            if not any(isinstance(choice, tuple) for choice in chosen.values()):
+                raise
+            raise _WrongLength(f"{self._described(chosen)}: {error}") from error
+
+    def _stand_ins(self, chosen: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """The function's keywords."""
+        return {name: stand_in(name, value) for name, value in defaults.items()} | {
+            name: vector_stand_in(name, choice, defaults[name]) if isinstance(choice, tuple) else choice
+            for name, choice in chosen.items()
+        }
+
+
+class _WrongLength(ValueError):
+    """A formula failed for vectors of these lengths, and may not for others."""
 
 
 class UsersFormula(_FromFunction):
@@ -156,16 +205,59 @@ class UsersFormula(_FromFunction):
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         super().__init__(function, name)
         self._captured = captured(function) if self.defaults or calls_type(function) else None
-        self._is_new = True
+        self._is_new, self.vectors = True, {}
+        self._trace_ahead(self.defaults)  # It may find vectors, whose lengths are then among the choices.
         self.rowwise = any(trace.rowwise for trace in self._trace_ahead(self.defaults).values())
+        self._default_choices = self.choices(self.defaults)
         self._is_new = False
+
+    def trace(self, settings: Mapping[str, Any]) -> Trace:
+        """A parameter is first taken for a number or an array. If it is then indexed, it becomes a vector."""
+        while True:
+            try:
+                return super().trace(settings)
+            except UsedAsVector as use:
+                if not (found := [name for name in use.names if self._can_become_vector(name)]):
+                    raise FormulaError(*use.args).with_traceback(use.__traceback__) from None
+                self.vectors.update({name: length_of(self.defaults[name]) or 1 for name in found})
+            except _WrongLength as error:
+                # A vector without a default gets the first length for which the formula can be traced.
+                unknown = [name for name in self.vectors if self.defaults[name] is REQUIRED]
+                if not (self._is_new and unknown) or self._traces:
+                    raise
+                if self.vectors[unknown[0]] >= MOST_COEFFICIENTS:
+                    advice = f"give {' and '.join(unknown)} a default, which shows the length"
+                    raise FormulaError(f"{self.name} could not be traced: {advice}") from error
+                self.vectors.update({name: self.vectors[name] + 1 for name in unknown})
+
+    def _can_become_vector(self, name: str) -> bool:
+        default = self.defaults.get(name, 0.0)
+        used_whole = parameter(name) in walk(trace.graph for trace in list(self._traces.values()))
+        return name not in self.vectors and not isinstance(default, float | int) and not used_whole
+
+    def _run(self, function: Callable[..., Any], chosen: Mapping[str, Any], **supplied: Traced) -> Trace:
+        try:
+            return super()._run(function, chosen)
+        except FormulaError:
+            raise
+        except TypeError:
+            # Python itself refuses to index a number. With arrays in their place, the formula says which.
+            arrays = {name: v if np.ndim(v) else np.ones(2) for name, v in self.defaults.items()}
+            try:
+                function(Traced(X), **self._stand_ins(chosen, arrays))
+            except UsedAsVector as use:
+                use.args = (f"{self.name}: {use}",)
+                raise use from None
+            except Exception:  # The first error is the one to report.
+                pass
+            raise
 
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         function = self._captured or self._function
         if self._is_new:
             return self._run(function if calls_type(self._function) else self._function, chosen)
         # The capture cannot reach into every object, so the defaults show whether one has changed.
-        defaults = self.choices(self.defaults)
+        defaults = self._default_choices
         if self._run(function, dict(defaults)) != self._traces[defaults]:
             raise FormulaError(
                 f"{self.name} cannot be traced for {chosen}, because something that it reads has changed "
@@ -194,6 +286,11 @@ class BuiltInFormula(_FromFunction):
     def supplied(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(a.name for a in self._arguments if a.name in ("noise", "where"))
 
+    @cached_property
+    def vectors(self) -> dict[str, int]:  # type: ignore[override]
+        """A tuple as the default declares one, since they must be known before the first trace."""
+        return {name: len(value) for name, value in self.defaults.items() if isinstance(value, tuple)}
+
     def _traced(self, function: Callable[..., Any], settings: Mapping[str, Any], masked: bool) -> Trace:
         choices = self.choices(settings)
         extras = {"noise": Traced(NOISE), "where": Traced(WHERE if masked else const(True), np.ones(1, bool))}
@@ -220,15 +317,20 @@ class StoredFormula(Formula):
     """A user's formula after unpickling."""
 
     def __init__(
-        self, name: str, doc: str | None, defaults: dict[str, Any], traces: Mapping[Choices, tuple[Any, ...]]
+        self,
+        name: str,
+        doc: str | None,
+        defaults: dict[str, Any],
+        traces: Mapping[Choices, tuple[Any, ...]],
+        vectors: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(name, doc)
-        self.defaults = defaults
+        self.defaults, self.vectors = defaults, dict(vectors or {})
         self._traces = {choices: Trace(*fields) for choices, fields in traces.items()}
 
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         raise ValueError(
-            f"{self.name} was pickled without its source, and has no graph for {chosen}: "
+            f"{self._described(chosen)} has no graph, since it was pickled without its source: "
             "choose such parameters through with_params before pickling"
         )
 
@@ -237,7 +339,7 @@ class StoredFormula(Formula):
 
     def __reduce__(self) -> tuple[Any, ...]:
         traces = {choices: tuple(trace) for choices, trace in self._traces.items()}
-        return StoredFormula, (self.name, self.doc, self.defaults, traces)
+        return StoredFormula, (self.name, self.doc, self.defaults, traces, self.vectors)
 
 
 def TracedFormula(

@@ -11,11 +11,14 @@ from numpy import ndarray
 from nonlin.adapters.dispatch import ADAPTER_OF_TYPE
 from nonlin.function.formula import REQUIRED, Formula, is_choice
 from nonlin.function.variant import Variant
+from nonlin.function.vectors import unstacked
 from nonlin.graph.caching import cached_property
 from nonlin.graph.tracing import Traced
+from nonlin.graph.tracing.vectors import Vector
 
 _NUMBERS = (int, np.float32, np.float64)
 _CHECKABLE = (float, ndarray, np.bool_)
+_SEQUENCES = (tuple, list, range, Traced, Vector)
 
 # For keywords that other libraries have.
 _ADVICE = {
@@ -31,7 +34,7 @@ class Binding(NamedTuple):
     """Parameter values, sorted into the graph that they select and its run-time arguments."""
 
     variant: Variant
-    numbers: dict[str, Any]
+    numbers: dict[str, Any]  # By operand, so a vector has an entry for each coefficient.
     values: tuple[Any, ...]
     rng: Any
 
@@ -41,6 +44,18 @@ def nearest(name: str, known: list[str]) -> str:
     return "".join(
         f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     )
+
+
+class _DefaultBinding:
+    """The binding of a call without keywords. It is cached, unless it holds parts of a live vector."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Binding:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        binding: Binding = instance._bind({})
+        if not instance._holds_live_vector():
+            vars(instance)["_binding"] = binding
+        return binding
 
 
 class Parameterised:
@@ -62,9 +77,12 @@ class Parameterised:
         random = {"rng": None} if "noise" in self._formula.supplied else {}
         return {**self._formula.defaults, **self._options, **random, **self._overrides}
 
-    @cached_property
-    def _binding(self) -> Binding:
-        return self._bind({})
+    _binding = _DefaultBinding()
+
+    def _holds_live_vector(self) -> bool:
+        """Whether a vector is a framework's array, which training changes between calls."""
+        vectors = (self._overrides.get(name) for name in self._formula.vectors)
+        return not all(vector is None or isinstance(vector, tuple | ndarray) for vector in vectors)
 
     @property
     def _learnable(self) -> list[str]:
@@ -101,6 +119,8 @@ class Parameterised:
             known = list(self._settings)
             hint = f"; {_ADVICE[name]}" if name in _ADVICE else nearest(name, known)
             raise TypeError(f"{self.name} has no parameter {name!r}{hint} (it takes {known})")
+        if name in self._formula.vectors and type(value) is not ndarray and isinstance(value, _SEQUENCES):
+            return self._checked_vector(name, tuple(value))
         if name == "rng" or isinstance(value, Traced):
             return value
         if name == "where":
@@ -119,6 +139,16 @@ class Parameterised:
             return float(value)
         return np.asarray(value) if isinstance(value, list | tuple) else value
 
+    def _checked_vector(self, name: str, entries: tuple[Any, ...]) -> Any:
+        """A tuple of floats or of a framework's arrays, or else one ndarray."""
+        if any(entry is None or issubclass(type(entry), str | bytes | complex) for entry in entries):
+            raise TypeError(f"{name} of {self.name} must hold real numbers or arrays, not {entries!r}")
+        entries = tuple([float(e) if issubclass(type(e), numbers.Real) else e for e in entries])
+        kinds = {type(entry) for entry in entries} - {float}
+        return (
+            np.array(np.broadcast_arrays(*entries)) if kinds and kinds <= {list, tuple, ndarray} else entries
+        )
+
     def _bind(self, params: Mapping[str, Any]) -> Binding:
         settings = self._settings | {name: self._checked(name, value) for name, value in params.items()}
         if missing := [name for name, value in settings.items() if value is REQUIRED]:
@@ -127,6 +157,8 @@ class Parameterised:
         settings.pop("axis", None)
         settings.setdefault("subgradient", None)
         variant = self._formula.variant(settings, rowwise="where" in self._options)
+        for name, operands in variant.vectors.items():
+            settings.update(zip(operands, unstacked(settings[name]), strict=True))
         given = {
             name: settings[name] for name in (*variant.numeric, "where") if settings.get(name) is not None
         }
@@ -162,7 +194,8 @@ class Parameterised:
         template = self._templates.get(names := tuple(params))
         if template is None:
             binding = self._bind(params)
-            if binding.numbers.keys() >= params.keys():  # Kept without the values, which may be large.
+            # It is kept without the values, which may be large.
+            if binding.numbers.keys() >= params.keys() and not self._holds_live_vector():
                 self._templates[names] = binding._replace(
                     numbers=binding.numbers | dict.fromkeys(names), values=()
                 )

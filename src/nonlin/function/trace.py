@@ -13,6 +13,7 @@ from nonlin.graph.textbook import stabilise
 from nonlin.graph.tracing import FormulaError, Traced, as_node
 from nonlin.graph.tracing.spelling import meaning_of, spelling_of, tests_for_nan
 from nonlin.graph.tracing.ufuncs import as_number
+from nonlin.graph.tracing.vectors import TupleVector, Vector
 
 X, GATE, UP, NOISE = (apply("input", value=name) for name in ("x", "gate", "up", "noise"))
 WHERE = apply("mask", value="where")
@@ -30,6 +31,12 @@ def stand_in(name: str, default: Any) -> Traced:
         return Traced(parameter(name), type(default)(1), Extent.SINGLE)
     sample = np.ones(np.shape(default))
     return Traced(parameter(name), sample, Extent.COLUMN if sample.size > 1 else Extent.SINGLE)
+
+
+def vector_stand_in(name: str, operands: tuple[str, ...], default: Any) -> Vector:
+    entry = default[0] if np.ndim(default) > 1 else 1.0
+    kind = TupleVector if isinstance(default, tuple) else Vector
+    return kind(name, [stand_in(operand, entry) for operand in operands])
 
 
 class Trace(NamedTuple):

@@ -4,9 +4,11 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self
 
 from nonlin.function.trace import GATE, NOISE, UP, WHERE, Trace, X, parameter
+from nonlin.function.vectors import Vectors
 from nonlin.graph import primitives as p
 from nonlin.graph.adjoint import pullback
 from nonlin.graph.caching import cached_property
@@ -38,6 +40,8 @@ class Variant(dict[tuple[Any, ...], Program]):
 
     The slopes of a built-in function are right as it is written. With `check_ties`, ties are looked into.
     """
+
+    vectors: Vectors = MappingProxyType({})
 
     def __init__(
         self,

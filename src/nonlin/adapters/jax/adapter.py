@@ -69,3 +69,12 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return jnp.concatenate(halves, axis)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(array)
+
+
+def stack(arrays: Sequence[Any], out: Any) -> Any:
+    refuse_out(out)
+    return jnp.stack(arrays)

@@ -112,3 +112,16 @@ def evaluate_joined(program: Program, operands: Sequence[Any], axis: int, out: A
 
 def _doubled(shape: Shape, axis: int) -> Shape:
     return tuple([2 * size if i == axis % len(shape) else size for i, size in enumerate(shape)])
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    array = np.asarray(array)
+    return array.tolist() if array.ndim == 1 else list(array)  # Python's numbers are the quickest operands.
+
+
+def stack(arrays: Sequence[Any], out: Any) -> Any:
+    joined = np.stack(arrays)
+    if out is None:
+        return joined
+    checked_out(out, joined.shape, joined.dtype)[...] = joined
+    return out

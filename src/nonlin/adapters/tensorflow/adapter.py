@@ -61,3 +61,12 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return tf.concat(halves, axis)
+
+
+def unstack(array: Any) -> Sequence[Any]:
+    return list(tf.unstack(array))
+
+
+def stack(arrays: Sequence[Any], out: Any) -> Any:
+    refuse_out(out)
+    return tf.stack(arrays)

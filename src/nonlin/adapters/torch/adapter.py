@@ -130,3 +130,11 @@ def evaluate_unit(program: Program, x: Any, params: Sequence[Any], halves: Halve
         return None
     results = autograd.quickly(program, (x, *params), None, halves)
     return results and results[0]
+
+
+def unstack(array: Tensor) -> Sequence[Tensor]:
+    return array.unbind()
+
+
+def stack(arrays: Sequence[Tensor], out: Any) -> Tensor:
+    return concatenate([array.unsqueeze(0) for array in arrays], 0, out)

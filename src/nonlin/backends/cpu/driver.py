@@ -19,7 +19,7 @@ from nonlin.backends.cpu.targets import Target
 HEADER = 3
 _I = TypeVar("_I", bound=Integer)
 
-MOST_OPERANDS = 64
+MOST_OPERANDS = 256
 
 
 def job_words(

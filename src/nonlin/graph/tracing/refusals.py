@@ -7,6 +7,15 @@ class FormulaError(TypeError):
     """A formula does something that cannot be compiled. The message says what to write instead."""
 
 
+class UsedAsVector(FormulaError):
+    """A value that depends on these parameters alone was indexed or iterated.
+
+    If one of them can be a vector of coefficients, the formula is traced again with it as one.
+    """
+
+    names: tuple[str, ...] = ()
+
+
 _ADVICE = {
     "piecewise": "write np.where(condition, a, b) or np.select",
     "sinc": "write np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))",

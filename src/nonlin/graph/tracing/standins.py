@@ -20,10 +20,12 @@ from nonlin.graph import primitives as p
 from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, const
 from nonlin.graph.tracing import ufuncs
+from nonlin.graph.tracing.composed import OF_VECTORS
 from nonlin.graph.tracing.reductions import REDUCTIONS
-from nonlin.graph.tracing.refusals import FormulaError, refuse
+from nonlin.graph.tracing.refusals import FormulaError, UsedAsVector, refuse
 from nonlin.graph.tracing.spelling import as_written
 from nonlin.graph.tracing.ufuncs import as_condition, as_number
+from nonlin.graph.tracing.vectors import ALONG_VECTOR, Vector
 
 _FLOATS = np.ones(1)
 
@@ -77,6 +79,11 @@ class Traced:
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = function.__name__
+        if any(issubclass(kind, Vector) for kind in types) and name not in OF_VECTORS:
+            return NotImplemented
+        # Along axis=-1, an array parameter is reduced as a row is.
+        if name in ALONG_VECTOR and name != "copy" and not (name in REDUCTIONS and _along_row(args, options)):
+            _signal_vector(self, f"np.{name}")
         if name in REDUCTIONS:
             return _reduce(function, *args, **options)
         if name in ("shape", "ndim", "size"):
@@ -93,7 +100,7 @@ class Traced:
             return _COMPUTE_TYPE if _kind(self) == "f" else self.sample.dtype
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a formula's input has no attribute {name!r}: write NumPy functions of it")
-        if name not in _FUNCTIONS and name not in REDUCTIONS:
+        if name not in (*_FUNCTIONS, *REDUCTIONS, *ALONG_VECTOR):
             refuse(name)
         return functools.partial(_FUNCTIONS.get(name) or getattr(np, name), self)
 
@@ -142,6 +149,7 @@ class _TracedArray(Traced):
 
     def __iter__(self) -> Iterator[NoReturn]:
         # A generator raises only once it is used, and so `np.iterable` still gets its answer.
+        _signal_vector(self, "a loop")
         raise FormulaError(
             "Python's for, sum, max and min cannot go through an array in a formula: "
             "write np.sum(x, axis=-1, keepdims=True) and the like"
@@ -149,6 +157,8 @@ class _TracedArray(Traced):
         yield
 
     def __getitem__(self, *arguments: Any) -> NoReturn:
+        if len(arguments) == 1:  # It is not an assignment.
+            _signal_vector(self, "indexing")
         raise FormulaError(
             "a formula cannot index: write np.where(condition, a, b) for y[condition] = a, "
             "and give a reduction keepdims=True in place of [..., None]"
@@ -157,9 +167,24 @@ class _TracedArray(Traced):
     __setitem__ = __getitem__
 
 
+def _signal_vector(value: Any, use: str) -> None:
+    """Called where a value is treated as a vector. Raises if it depends on parameters alone."""
+    if isinstance(value, Traced) and Extent.ROW not in value.extent:
+        names = tuple(node.value for node in nodes.walk([value.node]) if node.op == "param")
+        if names:
+            error = UsedAsVector(
+                f"{use} needs a vector of coefficients, which {' or '.join(names)} is not: give such a "
+                "parameter a default like (0.0, 1.0), and use it only by the entries of its first axis"
+            )
+            error.names = names
+            raise error
+
+
 def as_node(value: Any) -> Node:
     if isinstance(value, Traced):
         return value.node
+    if isinstance(value, Vector):
+        value.refuse_whole()
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, bool | np.bool_):
@@ -220,9 +245,15 @@ def _extent_of(operands: Sequence[Any]) -> tuple[Extent, bool]:
     return functools.reduce(operator.or_, (value.extent for value in varying), Extent.SINGLE), any(dropped)
 
 
-def _ufunc(name: str, operation: Callable[..., Any], operands: Sequence[Any]) -> Traced:
+def _ufunc(name: str, operation: Callable[..., Any], operands: Sequence[Any]) -> Any:
     if name not in (*ufuncs.UFUNCS, *ufuncs.BITWISE, "add", "multiply"):
         refuse(name)
+    for value in operands:
+        if isinstance(value, Vector):
+            return value.mapped(operation, operands)
+        if type(value) in (np.ndarray, list, tuple) and np.ndim(value):
+            for other in operands:
+                _signal_vector(other, "arithmetic with an array")
     args, masks = [as_node(value) for value in operands], [_kind(value) == "b" for value in operands]
     sample = _sample_of(operation, operands)
     if name in ufuncs.BITWISE and not all(masks):
@@ -316,6 +347,10 @@ def _is_last(axis: Any) -> bool:
     return not isinstance(axis, Traced) and axis in (-1, (-1,))
 
 
+def _along_row(args: Sequence[Any], options: dict[str, Any]) -> bool:
+    return _is_last(args[1] if len(args) > 1 else options.get("axis"))
+
+
 def _reduce(function: Callable[..., Any], *args: Any, **options: Any) -> Traced:
     name = function.__name__
     given = dict(inspect.signature(function).bind(*args, **options).arguments)
@@ -371,6 +406,7 @@ def _shape(a: Traced, question: str) -> Any:
 
 # NumPy's functions. Those that an ndarray has as methods are also a stand-in's methods.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **OF_VECTORS,
     "where": _where,
     "clip": _clip,
     "select": _select,
