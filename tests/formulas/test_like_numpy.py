@@ -47,6 +47,10 @@ FLOATS = [
     "{f} if isinstance({v}, np.ndarray) else -{f}",
     "{f} if type({v}) is float else {f} + 1",
     "{f} + np.ndim({s})",
+    "np.piecewise({f}, [{m}, {m}], [np.tanh, {s}])",
+    "np.piecewise({f}, [{m}], [-1, lambda u: u * 2])",
+    "np.nan_to_num(np.sqrt({f}), nan={s})",
+    "np.sinc({f})",
 ]
 MASKS = [
     "{m}",

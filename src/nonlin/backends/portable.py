@@ -31,7 +31,7 @@ def _decay(precision: Precision, x: Node, rate: float) -> Node:
 
 DIALECT = Dialect(
     frozenset({"min", "max", "pow", "exp", "exp2", "expm1", "log", "log1p", "tanh"})
-    | {"sin", "cos", "arctan", "row_sorted", "row_cumsum"},
+    | {"sin", "cos", "arctan", "remainder", "row_sorted", "row_cumsum"},
     {
         "flushed_exp": lambda precision, x: p.exp(x),
         "decay": _decay,

@@ -81,6 +81,8 @@ def _switch(node: Node) -> Node | None:
             return a
         case "floor", (a,):
             return p.sin(math.pi * a)
+        case "remainder", (a, b):
+            return p.sin(math.pi * a / b)
         case "rint", (a,):
             return p.cos(math.pi * a)
     return None

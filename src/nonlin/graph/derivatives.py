@@ -135,6 +135,8 @@ def _tangent_of(y: Node, tangents: Mapping[Node, Node]) -> Node:
             return times(p.sign(a) * p.copysign(1, b), da)
         case "pow", (a, b), (da, db):
             return times(times(b, _power_below(a, b)), da) + times(times(y, p.log(a)), db)
+        case "remainder", (a, b), (da, db):
+            return da - times(p.floor_divide(a, b), db)
         case "hypot", (a, b), (da, db):
             return times(divide_no_nan(a, y), da) + times(divide_no_nan(b, y), db)
         case "logaddexp", (a, b), (da, db):

@@ -82,6 +82,8 @@ def _approached(root: Node, x: Node, side: float) -> Node:
                 return p.where(settle(b < 0), -rule(abs(a)), rule(abs(a)))
             case "floor", (a,):
                 return p.where(settle(a < node), node - 1, node)
+            case "remainder", (_, b):
+                return p.where(settle(node / b < 0), node + b, node)
             case "rint", (a,):
                 return p.where(p.equal(abs(a - node), 0.5), rule(p.floor(a + 0.5)), node)
             case "div", (a, b) if a.varies and b.varies and _can_vanish(b):
@@ -123,6 +125,8 @@ def _ties(root: Node, x: Node) -> list[tuple[str, Node, Node]]:
                 found += [("abs", a, ZERO), ("lt", b, ZERO)]
             case "floor", (a,):
                 found.append(("floor", a, node))
+            case "remainder", _:
+                found.append(("floor", node, ZERO))
             case "rint", (a,):
                 found.append(("floor", a + 0.5, p.floor(a + 0.5)))
     return [tie for tie in dict.fromkeys(found) if derivative(tie[1] - tie[2], x) is not ZERO]

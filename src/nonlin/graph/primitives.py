@@ -49,6 +49,7 @@ maximum = _binary("max")
 copysign = _binary("copysign")
 power = _binary("pow")
 hypot = _binary("hypot")
+remainder = _binary("remainder")  # a % b
 times = _binary("times")  # a * b, but 0 if either is 0, even beside an infinity or NaN
 divide_no_nan = _binary("divide_no_nan")  # a / b, but 0 for 0 / 0 and inf / inf
 product_error = _binary("product_error")  # what rounding a * b loses
@@ -71,6 +72,11 @@ def clip(x: NodeOrNumber, low: NodeOrNumber, high: NodeOrNumber) -> Node:
 
 def sign(x: Node) -> Node:
     return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
+
+
+def floor_divide(a: Node, b: Node) -> Node:
+    """a // b. It agrees with a % b, where floor(a / b) would not if that quotient rounds up."""
+    return where(equal(b, 0), stop_gradient(a / b), rint((a - remainder(a, b)) / b))
 
 
 def row_length() -> Node:

@@ -17,7 +17,7 @@ def _counts(x: Any, axis: Any) -> Any:
     return jax.lax.broadcasted_iota(x.dtype, shape, axis % x.ndim) + 1
 
 
-_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "pow")
+_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "pow", "remainder")
 _TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
 _ELEMENTWISE: dict[str, Any] = {name: getattr(jnp, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
     "min": jnp.minimum,

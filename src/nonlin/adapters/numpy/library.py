@@ -8,7 +8,7 @@ from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.backends.layouts import Shape
 from nonlin.backends.portable import Library
 
-_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where")
+_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "remainder")
 _TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
 _ELEMENTWISE = {name: getattr(np, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
     "min": np.minimum,

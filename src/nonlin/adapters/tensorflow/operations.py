@@ -50,6 +50,7 @@ _ELEMENTWISE: dict[str, Any] = {name: getattr(tf.math, name) for name in _SAME_N
     "isnan": tf.math.is_nan,
     "where": tf.where,
     "arctan": lambda a: tf.atan2(a, tf.ones_like(a)),  # TFLite has no other arctangent.
+    "remainder": tf.math.floormod,
     "min": tf.minimum,
     "max": tf.maximum,
     "copysign": lambda a, b: tf.where((b < 0) | (1 / b < 0), -abs(a), abs(a)),

@@ -17,7 +17,7 @@ from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program, Role
 from nonlin.graph.simplification import simplify
 
-_SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow")
+_SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow", "remainder")
 _TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos")
 _ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
     "arctan": torch.atan,

@@ -86,3 +86,26 @@ def cbrt(precision: Precision, x: Node) -> Node:
     rough = p.power(size, 1 / 3)  # Off by the rounding of 1/3, which one Newton step removes.
     root = p.fma(size / (rough * rough) - rough, 1 / 3, rough)
     return p.where((size > 0) & (size < math.inf), p.copysign(root, x), x)
+
+
+def _less_a_multiple(a: Node, b: Node) -> Node:
+    """a less a whole multiple of b near it. This is exact, but one step removes only so many digits."""
+    quotient = p.rint(a / b)
+    return p.where(p.equal(quotient, 0), a, p.fma(-quotient, b, a))
+
+
+@approximation
+def remainder(precision: Precision, a: Node, b: Node) -> Node:
+    """Python's a % b, which has the sign of b."""
+    # A huge quotient takes many steps, and would overflow unless larger multiples of b came first.
+    bits, multiples = precision.bias * 3 // 4, [b]
+    for _ in range(2):
+        larger = multiples[-1] * 2.0**bits
+        multiples.append(p.where(abs(larger) < math.inf, larger, multiples[-1]))
+    far = a
+    for multiple in reversed(multiples):
+        for _ in range(bits // precision.fraction_bits + 2):
+            far = _less_a_multiple(far, multiple)
+    most = 0.25 / precision.eps
+    rest = p.where(abs(p.usually(a / b, -most, most)) <= most, _less_a_multiple(a, b), far)
+    return p.copysign(p.where(rest * p.copysign(1, b) < 0, rest + b, rest), b)

@@ -17,10 +17,7 @@ class UsedAsVector(FormulaError):
 
 
 _ADVICE = {
-    "piecewise": "write np.where(condition, a, b) or np.select",
-    "sinc": "write np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))",
-    "remainder": "write a - b * np.floor(a / b)",
-    "floor_divide": "write np.floor(a / b)",
+    "divmod": "write a // b and a % b",
     "arctan2": "write np.arctan(a / b)",
     "add.reduce": "write np.sum(x, axis=-1, keepdims=True)",
     "maximum.reduce": "write np.max(x, axis=-1, keepdims=True)",

@@ -150,6 +150,8 @@ class _TracedArray(Traced):
     def __iter__(self) -> Iterator[NoReturn]:
         # A generator raises only once it is used, and so `np.iterable` still gets its answer.
         _signal_vector(self, "a loop")
+        if _kind(self) == "b":
+            raise FormulaError("a loop cannot go through a mask: np.piecewise takes a list, such as [x < 0]")
         raise FormulaError(
             "Python's for, sum, max and min cannot go through an array in a formula: "
             "write np.sum(x, axis=-1, keepdims=True) and the like"
@@ -314,6 +316,32 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Any:
+    """A later condition wins, and one function more than there are conditions serves for the rest."""
+    if len(funclist) - len(condlist) not in (0, 1):
+        raise FormulaError("np.piecewise takes one function for each condition, and at most one more")
+    if _kind(x) != "f":
+        raise FormulaError("np.piecewise would round its result to x's integer type: write np.select")
+    pieces = [f(np.copy(x), *args, **options) if callable(f) else f for f in funclist]
+    called = [as_node(piece) for piece, f in zip(pieces, funclist, strict=True) if callable(f)]
+    if any(node.op in nodes.REDUCTIONS for node in nodes.walk(called, known=[as_node(x)])):
+        raise FormulaError("a function in np.piecewise sees only part of a row: reduce outside it")
+    result = np.full_like(x, pieces[-1] if len(pieces) > len(condlist) else 0)
+    for condition, piece in zip(condlist, pieces, strict=False):
+        result = _where(condition, piece, result)
+    return result
+
+
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if _kind(x) != "f":
+        return x.__copy__() if copy else x
+    largest: Any = Traced(p.limit("max"), 1.0, Extent.SINGLE)
+    finite = _where(x < -largest, -largest if neginf is None else neginf, x)
+    finite = _where(x > largest, largest if posinf is None else posinf, finite)
+    result = _where(np.isnan(x), nan, finite)
+    return x.overwritten(result) if isinstance(x, _TracedArray) and not copy else result
+
+
 def _is_narrow(dtype: np.dtype[Any]) -> bool:
     """Whether it is a float with fewer digits than nonlin ever computes with."""
     return dtype.kind not in "biu" and dtype.itemsize < 4
@@ -410,8 +438,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "clip": _clip,
     "select": _select,
+    "piecewise": _piecewise,
+    "nan_to_num": _nan_to_num,
+    "sinc": lift(ufuncs.sinc),
     "astype": _astype,
-    "copy": Traced.__copy__,
+    "copy": lambda a, order="K": a.__copy__(),
     "squeeze": _squeeze,
     "round": lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
     "full_like": _full_like,

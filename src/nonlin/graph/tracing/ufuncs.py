@@ -55,6 +55,16 @@ def _logaddexp2(a: Node, b: Node) -> Node:
     return p.derived_as(value, apply("logaddexp", a * math.log(2), b * math.log(2)) / math.log(2))
 
 
+def sinc(x: Node) -> Node:
+    """sin(pi x) / (pi x). Near 0 it is its series, whose derivatives do not cancel as a quotient's do."""
+    whole = p.stop_gradient(p.rint(x))
+    rest = x - whole  # This is exact, and sin(pi x) is sin(pi rest) but for its sign.
+    series = p.polynomial(rest * rest, [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(12)])
+    sign = 1 - 2 * abs(whole - 2 * p.rint(0.5 * whole))
+    value = p.where(p.equal(whole, 0), series, sign * rest * series / x)
+    return as_written(value, apply("sinc", x))
+
+
 def _heaviside(x: Node, at_zero: Node) -> Node:
     step = p.where(x > 0, 1, p.where(x < 0, 0, at_zero))
     return as_written(p.nan_guard(step, x), step)
@@ -69,7 +79,7 @@ def _equal(a: Node, b: Node) -> Node:
 
 
 _SAME_NAME = (
-    *("sqrt", "cbrt", "hypot", "copysign", "rint", "floor", "logaddexp"),
+    *("sqrt", "cbrt", "hypot", "copysign", "rint", "floor", "logaddexp", "remainder"),
     *("exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan"),
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
@@ -94,6 +104,8 @@ _COMPOSED: dict[str, _Build] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "sign": p.sign,
+    "floor_divide": p.floor_divide,
+    "fmod": lambda a, b: p.where(a < 0, -p.remainder(-a, abs(b)), p.remainder(a, abs(b))),
     "heaviside": _heaviside,
     "fmax": _ignoring_nan(p.maximum),
     "fmin": _ignoring_nan(p.minimum),
