@@ -94,7 +94,7 @@ def test_module_learns_a_users_parameter():
         return np.sin(rate * x) + shift
 
     module = nt.Module(wave.with_params(rate=[1.0, 1.0], shift=[0.0, 1.0]), learn=["rate"])
-    assert repr(module) == "Module(wave, learn=['rate'])"
+    assert repr(module) == "Module(wave, learn=['rate'], rate=[1, 1])"
     assert list(module.state_dict()) == ["rate", "shift"]
     x, optimiser = torch.rand(50, 2), torch.optim.SGD(module.parameters(), lr=2)
     for _ in range(100):

@@ -83,7 +83,8 @@ class Activation(Parameterised, Recordable):
             else:
                 marked += group if isinstance(group, Iterable) and not isinstance(group, str) else [group]
         self._check_learnable(marked)
-        return self._changed({}, tuple(dict.fromkeys(marked)))
+        learned = tuple(dict.fromkeys(marked))
+        return self if learned == self.learned else self._changed({}, learned)
 
     def _changed(self, params: Mapping[str, Any], learned: tuple[str, ...]) -> Self:
         overrides = {**self._overrides, **params}

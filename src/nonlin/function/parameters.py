@@ -156,6 +156,9 @@ class Parameterised:
         rng = settings.pop("rng", None)
         settings.pop("axis", None)
         settings.setdefault("subgradient", None)
+        for name in self._formula.vectors:  # A tracer would warn if its tensor were asked for its length.
+            if len(getattr(settings[name], "shape", ())):
+                settings[name] = tuple(unstacked(settings[name]))
         variant = self._formula.variant(settings, rowwise="where" in self._options)
         for name, operands in variant.vectors.items():
             settings.update(zip(operands, unstacked(settings[name]), strict=True))

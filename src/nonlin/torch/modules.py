@@ -1,9 +1,8 @@
 """A torch.nn.Module for any Activation, and a class for each function in the registry."""
 
 import inspect
-import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from nonlin.catalogue import get, names
 from nonlin.function import Activation
-from nonlin.function.formula import is_choice
+from nonlin.function.learning import configured
+from nonlin.torch.holding import Holder
 
 EXACT_SOFTPLUS_FROM = 20  # Past this threshold, x and softplus(x) are the same float32.
 
@@ -20,103 +20,42 @@ _SPELLINGS = ("ReLU", "GELU", "XIELU", "LiSHT", "LogCosh", "LogSumExp", "SwiGLU"
 _Argument = inspect.Parameter
 
 
-class Module(nn.Module):
-    """Any Activation as a module. The parameters named in `learn` train, from their present values.
+class Module(Holder):
+    """Any Activation as a module.
 
-    Other keywords set parameters, as `with_params` does: an array gives a value for each channel.
+    The parameters named in `learn` train from their present values, as do those that `learning` has marked.
+    True names them all. `channels` gives each channel its own, along `dim`, by default 1. For a row-wise
+    function `dim` is its axis too. Other keywords set parameters, as `with_params` does.
     """
+
+    activation: Activation
 
     def __init__(
         self,
         activation: Activation | str,
         learn: Iterable[str] | str | bool = (),
         *,
+        channels: int | None = None,
+        dim: int | None = None,
         inplace: bool = False,
         device: Any = None,
         dtype: torch.dtype | None = None,
         **params: Any,
     ) -> None:
         super().__init__()
-        self.activation: Activation = get(activation).with_params(**params) if params else get(activation)
-        self.learn = self.activation.learning(learn).learned
         self.inplace = inplace
-        values, title = self.activation.params, self.activation.name
-        self._follows_mode = isinstance(values.get("training"), bool)
-        learnable = [
-            k for k, v in values.items() if not is_choice(v) and k in self.activation._formula.defaults
-        ]
-        # Arrays become buffers, so that they follow the module to a device.
-        arrays = [name for name in learnable if isinstance(values[name], np.ndarray | Tensor)]
-        self._held = tuple(dict.fromkeys([*self.learn, *arrays]))
-        for name in self._held:
-            if hasattr(self, name):
-                raise ValueError(f"a module has its own {name!r}: rename that parameter of {title}")
-            value = values[name]
-            if isinstance(value, nn.Parameter):
-                self.register_parameter(name, value)
-                continue
-            tensor = torch.as_tensor(value, device=device, dtype=dtype or torch.get_default_dtype())
-            if name in self.learn:
-                self.register_parameter(name, nn.Parameter(tensor.detach().clone()))
-            else:
-                self.register_buffer(name, tensor.clone())
-
-    def _first_value(self, name: str) -> Tensor | None:
-        """What the module was given, unless that was a meta tensor, which has a shape but no values."""
-        value = self.activation.params[name]
-        if not isinstance(value, Tensor):
-            return torch.tensor(np.array(value), device="cpu")
-        return None if value.is_meta else value.detach()
-
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        """Set the parameters and buffers to the values that the module was given."""
-        for name in self._held:
-            if (value := self._first_value(name)) is not None:
-                getattr(self, name).copy_(value)
-            elif not getattr(self, name).is_meta:
-                raise RuntimeError(
-                    f"{name} of {self.activation.name} was given as a meta tensor, so its first value is "
-                    "unknown: give a NumPy array or a CPU tensor, or load a state_dict"
-                )
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
-        """Leaving the meta device, as in `to_empty`, would otherwise give memory that holds anything."""
-        without_values = [name for name in self._held if getattr(self, name).is_meta]
-        super()._apply(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
-        with torch.no_grad():
-            for name in without_values:
-                value = self._first_value(name)
-                getattr(self, name)[...] = math.nan if value is None else value
-        return self
-
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        """Checkpoints of release 0.1.0 lack the buffers, as does one saved before `replace`."""
-        for name, buffer in self.named_buffers(recurse=False):
-            if name in self._held and (value := self._first_value(name)) is not None:
-                state_dict.setdefault(
-                    prefix + name, value.to(buffer.dtype, copy=True) if buffer.is_meta else buffer
-                )
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        for name, buffer in list(self.named_buffers(recurse=False)):
-            if name in self._held:
-                self.register_buffer(name, buffer)  # In a pickle of release 0.1.0 it is not persistent.
+        self._hold(configured(get(activation), learn, channels, dim, params), device, dtype)
+        self._follows_mode = isinstance(self.activation.params.get("training"), bool)
 
     def forward(self, input: Tensor) -> Tensor:
-        own = {name: getattr(self, name) for name in self._held}
+        own = self._tensors_for(input)
         if self._follows_mode:
             own["training"] = self.training
         return self.activation(input, out=input if self.inplace else None, **own)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
-        learn = [f"learn={list(self.learn)}"] * bool(self.learn)
         title = self.activation.name if self._held else repr(self.activation)
-        return ", ".join([title, *learn, *["inplace=True"] * self.inplace])
+        return ", ".join([title, *self._learning_repr(), *["inplace=True"] * self.inplace])
 
 
 class Generated(nn.Module):
@@ -134,14 +73,30 @@ class Generated(nn.Module):
             found[name] = float(value) if type(value) is int else value
         return found
 
+    def arguments(self, input: Tensor) -> dict[str, Any]:
+        return self.settings()
+
     def function(self) -> Activation:
         return self.activation
 
     def forward(self, input: Tensor) -> Tensor:
         out = input if self.inplace else None
         if self.keywords:
-            return self.activation(input, out=out, **self.settings())  # type: ignore[no-any-return]
+            return self.activation(input, out=out, **self.arguments(input))  # type: ignore[no-any-return]
         return self.activation(input, out=out)  # type: ignore[no-any-return]
+
+
+class _Learnable(Holder):
+    """Gives `learn` and `channels` to the classes that torch.nn lacks. It goes before Generated."""
+
+    settings: Any
+
+    def arguments(self, input: Tensor) -> dict[str, Any]:
+        return self.settings() | self._tensors_for(input)  # type: ignore[no-any-return]
+
+    def _function_without_tensors(self) -> Activation:
+        plain = {name: value for name, value in self.settings().items() if name not in self._held}
+        return self.activation.with_params(**plain, **({"axis": self.dim} if hasattr(self, "dim") else {}))  # type: ignore[no-any-return]
 
 
 class _AlongDim(Generated):
@@ -149,7 +104,7 @@ class _AlongDim(Generated):
 
     def forward(self, input: Tensor) -> Tensor:
         axis = _implicit_dim(self.activation.name, input) if self.dim is None else self.dim
-        return self.activation(input, axis, **self.settings())  # type: ignore[no-any-return]
+        return self.activation(input, axis, **self.arguments(input))  # type: ignore[no-any-return]
 
 
 @torch.fx.wrap
@@ -231,21 +186,32 @@ def _from_formula(activation: Activation) -> dict[str, Any]:
     keywords = tuple(activation._formula.defaults)
     last: dict[str, Any] = {"inplace": False} if activation.kind == "elementwise" else {"dim": -1}
     defaults = {"self": _Argument.empty, **activation._formula.defaults, **last}
+    to_learn = {"learn": (), "channels": None, "dim": None} if keywords else {}
     signature = inspect.Signature(
         [_Argument(name, _Argument.POSITIONAL_OR_KEYWORD, default=value) for name, value in defaults.items()]
+        + [_Argument(k, _Argument.KEYWORD_ONLY, default=v) for k, v in to_learn.items() if k not in defaults]
     )
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         nn.Module.__init__(self)
         bound = signature.bind(self, *args, **kwargs)
         bound.apply_defaults()
+        given = bound.arguments
+        learn, channels, params = given.get("learn"), given.get("channels"), {k: given[k] for k in keywords}
+        # This reports a wrong value now, and not at the first call.
+        learning = configured(activation, learn, channels, given.get("dim"), params)
+        if learn or channels:
+            self._hold(learning)
         for name in (*keywords, *last):
-            setattr(self, name, bound.arguments[name])
-        activation.with_params(**self.settings())  # Reports a wrong value now, not at the first call.
+            if name not in getattr(self, "_held", ()):
+                setattr(self, name, given[name])
 
     def extra_repr(self: Any) -> str:
         shown = [name for name in (*keywords, *last) if name != "inplace" or self.inplace]
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        parts = [
+            f"{name}={getattr(self, name)!r}" for name in shown if name not in getattr(self, "_held", ())
+        ]
+        return ", ".join(dict.fromkeys(parts + (self._learning_repr() if keywords else [])))
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
     return {"__init__": __init__, "extra_repr": extra_repr, "keywords": keywords}
@@ -257,7 +223,11 @@ def _generate(activation: Activation, twin: Any) -> type[Generated]:
     members = _like_twin(twin, activation) if twin else _from_formula(activation)
     members |= {"activation": activation, "__doc__": activation.__doc__, "__module__": "nonlin.torch"}
     base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
-    return type(twin.__name__ if twin else title, (base,), members)
+    return type(
+        twin.__name__ if twin else title,
+        (_Learnable, base) if not twin and members["keywords"] else (base,),
+        members,
+    )
 
 
 def _classes() -> dict[str, type[Generated]]:
