@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families 
     from nonlin.catalogue.smooth import *  # noqa: F403
     from nonlin.catalogue.waves import *  # noqa: F403
     from nonlin.comparison import compare as compare
+    from nonlin.comparison import study as study
     from nonlin.plotting import plot as plot
 else:
     globals().update({name: get(name) for name in names()})
@@ -33,7 +34,7 @@ else:
 
     # What needs a framework is imported on first use.
     _SUBMODULES = ("torch", "keras", "sklearn")
-    _FUNCTIONS = {"compare": "nonlin.comparison", "plot": "nonlin.plotting"}
+    _FUNCTIONS = {"plot": "nonlin.plotting", **dict.fromkeys(("compare", "study"), "nonlin.comparison")}
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:

@@ -11,6 +11,7 @@ from nonlin.cli.commands import app
 
 HEADER = ["length", "mass", "site", "kind"]
 QUICK = ["--activations", "relu,tanh", "--steps", "10", "--folds", "3", "--hidden", "4", "--jobs", "1"]
+QUICK += ["--no-references"]
 
 
 def rows(count=40):
@@ -40,7 +41,10 @@ def checkerboard(count=120, seed=0):
 
 def quick(X, y, activations=("relu", "tanh"), **options):
     own = {} if "model" in options else {"steps": 10, "hidden_layer_sizes": 4}
-    return nonlin.compare(X, y, activations, **{"cv": 3, "n_jobs": 1, "progress": False} | own | options)
+    own |= {"hidden_layer_sizes": None} if callable(options.get("network")) else {}
+    own |= {"cv": 3} if "test" not in options else {"seeds": 2}
+    usual = {"n_jobs": 1, "progress": False, "references": False}
+    return nonlin.compare(X, y, activations, **usual | own | options)
 
 
 def numbers(comparison):

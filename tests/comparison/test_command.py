@@ -127,3 +127,57 @@ def test_without_the_extra_one_line_says_what_to_install(absent, arguments):
     run = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
     assert run.returncode == 1
     assert 'pip install ".[cli]"' in run.stderr and run.stderr.count("\n") == 1
+
+
+FORMULAS = """
+import numpy as np
+import nonlin
+from nonlin import mish
+print("loading")
+
+@nonlin.activation
+def bend(x, K=1.0):
+    return x + np.sin(K * x)
+
+soft = nonlin.swish.with_params(beta=0.5)
+"""
+
+
+def test_imported_activations_have_names_in_every_command(table, tmp_path):
+    (formulas := tmp_path / "formulas.py").write_text(FORMULAS)
+    option = ["--import", formulas]
+    run = command(
+        "compare", table, "--target", "kind", "--json", *QUICK, *option, "--activations", "bend:K=2,soft"
+    )
+    fixed = {result["activation"]: result["fixed"] for result in json.loads(run.stdout)["results"]}
+    assert fixed == {"bend:K=2": {"K": 2}, "swish:beta=0.5": {"beta": 0.5}}
+    assert [line.split()[0] for line in command(*option, "list").stdout.splitlines()[-2:]] == ["bend", "soft"]
+    assert "sin(K" in command("show", "bend", *option).stdout
+    assert command("plot", "bend", "relu", "-o", tmp_path / "p.png", *option).exit_code == 0
+    assert "did you mean 'bend'" in command("show", "bent", *option).stderr
+    assert command("show", "bend").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "no file"),
+        ("x = 1", "defines no activation"),
+        ("\n1 / 0", "line 2: ZeroDiv"),
+        ("def", "SyntaxError"),
+    ],
+)
+def test_a_bad_file_of_formulas_gets_one_line(tmp_path, source, message):
+    if source:
+        (tmp_path / "formulas.py").write_text(source)
+    run = command("list", "--import", tmp_path / "formulas.py")
+    assert run.exit_code == 1 and message in run.stderr and run.stderr.count("\n") == 1
+
+
+def test_a_fixed_test_set_from_a_file(table, tmp_path):
+    (tmp_path / "test.csv").write_text(as_csv(row[::-1] for row in [HEADER, *rows(15)]), encoding="utf-8")
+    options = [option for option in QUICK if option not in ("--folds", "3")]
+    run = command(
+        "compare", table, "--target", "kind", "--test", tmp_path / "test.csv", "--seeds", 2, *options
+    )
+    assert "on 40 rows and 15 test rows, with 2 seeds" in run.stdout

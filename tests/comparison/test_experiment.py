@@ -10,8 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import Ridge
 
 import nonlin
-from nonlin.comparison import dataset, folds, network
-from nonlin.comparison.preparation import Preparation
+from nonlin.comparison import dataset, folds
+from nonlin.comparison.learners import training
+from nonlin.comparison.learners.mlp import Perceptron
+from nonlin.comparison.metrics import METRICS
+from nonlin.comparison.preparation import Prepared
 from tests.comparison.samples import checkerboard, numbers, quick
 from tests.support.docs import run_page
 
@@ -52,30 +55,32 @@ def test_noise_has_no_winner():
 def test_the_test_rows_play_no_part_in_training_or_choosing():
     data = data_of(X, X[:, 0] * X[:, 1])
     fold = folds.make_folds(data, 3, 0)[0][0]
-    learner = network.Network((4,), 16, 20, [{"learning_rate_init": rate} for rate in (0.001, 0.1)])
-    before = learner.run(nonlin.relu, data, fold, "r2")
+    learner = Perceptron(
+        hidden=(4,), batch_size=16, steps=20, grid=[{"learning_rate_init": r} for r in (0.001, 0.1)]
+    )
+    before = learner.run(nonlin.relu, data, fold, METRICS["r2"])
     data.features[fold.test] *= 50
     data.y[fold.test] += 9
-    after = learner.run(nonlin.relu, data, fold, "r2")
+    after = learner.run(nonlin.relu, data, fold, METRICS["r2"])
     assert (after.chosen, after.curve, after.dead) == (before.chosen, before.curve, before.dead)
-    assert after.score != before.score
+    assert after.scores != before.scores
 
 
 def test_the_best_checkpoint_is_the_one_scored():
     data = data_of(X, np.random.default_rng(5).normal(size=len(X)))
     fold = folds.make_folds(data, 3, 0)[0][0]
     fold = fold._replace(test=fold.validation)
-    outcome = network.Network((32,), 16, 300, [{"learning_rate_init": 0.03}]).run(
-        nonlin.relu, data, fold, "r2"
+    outcome = Perceptron(hidden=(32,), batch_size=16, steps=300, grid=[{"learning_rate_init": 0.03}]).run(
+        nonlin.relu, data, fold, METRICS["r2"]
     )
     assert min(outcome.curve) < outcome.curve[-1]
     error = min(outcome.curve) * data.y[fold.fit].var()
-    assert outcome.score == pytest.approx(1 - error / data.y[fold.test].var(), abs=1e-4)
+    assert outcome.scores[0] == pytest.approx(1 - error / data.y[fold.test].var(), abs=1e-4)
 
 
 def test_preparation_is_fitted_on_the_given_rows_alone():
     frame = pd.DataFrame({"a": [1, 3] * 10 + [None, 12], "b": ["x", "y"] * 10 + ["z", "x"]})
-    prepared = Preparation(data_of(frame, [0, 1] * 11), np.arange(20))
+    prepared = Prepared(data_of(frame, [0, 1] * 11), np.arange(20))
     assert prepared.inputs(np.array([0, 20, 21])).tolist() == [[-1, 1, 0], [0, 0, 0], [10, 1, 0]]
 
 
@@ -126,10 +131,10 @@ def test_divergence_is_reported_and_scored_as_no_skill():
 
 
 def test_dead_and_saturated_units():
-    x = np.linspace(-1, 1, 100, dtype=np.float32)[:, None]
-    weights, biases = [np.ones((1, 4), np.float32), None], [np.float32([0, -5, -5, 5]), None]
-    assert network.stuck_units(nonlin.relu, weights, biases, x) == (0.5, 0)
-    assert network.stuck_units(nonlin.tanh, weights, biases, x) == (0, 0.75)
+    sums = np.linspace(-1, 1, 100)[:, None] + [0, -5, -5, 5]
+    for f, expected in ((nonlin.relu, (0.5, 0)), (nonlin.tanh, (0, 0.75))):
+        parts = [training.Slopes(0, f, f.derivative(part)) for part in np.split(sums, [10])]
+        assert training.stuck_units(parts) == expected
 
 
 class Spy(ClassifierMixin, BaseEstimator):
@@ -149,9 +154,11 @@ class Spy(ClassifierMixin, BaseEstimator):
 
 def test_an_own_model_gets_every_column_the_same_seeds_and_only_its_grid():
     seen = []
-    images = np.column_stack([X, np.zeros(len(X)), np.arange(len(X))]).reshape(-1, 2, 2)
+    images = np.column_stack([X, np.zeros(len(X)), -X.sum(axis=1)]).reshape(-1, 2, 2)
     state = np.random.get_state()[1].copy()
-    comparison = quick(images, Y, model=lambda f: Spy(seen.append), param_grid={"flip": [True, False]})
+    comparison = quick(
+        images, Y, model=lambda f: Spy(seen.append), channel_axis=None, param_grid={"flip": [True, False]}
+    )
     assert [shape for shape, _ in seen[:3]] == [(68, 2, 2), (68, 2, 2), (80, 2, 2)]
     assert seen[:3] == seen[3:6] and len({seed for _, seed in seen}) == 3
     result = comparison.results[0]
@@ -209,10 +216,10 @@ def test_the_result_as_attributes_json_and_a_frame():
     [
         ({"activations": ["relu", "ReLU"]}, "listed twice"),
         ({"activations": ["softmax"]}, "whole rows"),
-        ({"activations": ["prelu"]}, "prelu:weight="),
+        ({"activations": ["scaled_tanh"]}, "scaled_tanh:alpha="),
         ({"activations": []}, "no activation"),
         ({"activations": ["step"]}, "with_surrogate"),
-        ({"metric": "r2"}, "accuracy or balanced_accuracy"),
+        ({"metric": "r2"}, "accuracy, balanced_accuracy, log_loss or roc_auc"),
         ({"cv": 1}, "number of folds"),
         ({"cv": model_selection.ShuffleSplit(1)}, "at least 2 splits"),
         ({"cv": model_selection.KFold(), "groups": np.arange(120) % 7}, "splits a group"),

@@ -193,7 +193,7 @@ def test_after_ctrl_c_the_same_command_goes_on(tmp_path, trials):
     assert process.returncode == 130
     kept = len(list(cache.glob("*.json")))
     assert command(*arguments, "--jobs", "1").exit_code == 0
-    assert 0 < len(trials) == 70 - kept < 70
+    assert 0 < len(trials) == 90 - kept < 90
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

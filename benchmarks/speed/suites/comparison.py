@@ -16,23 +16,29 @@ def run(options):
     from sklearn.neural_network import MLPClassifier
 
     import nonlin
-    from nonlin.comparison import folds, loading, network, trial
+    from nonlin.comparison import folds, loading, metrics, trial
+    from nonlin.comparison.learners import mlp, training
 
-    class PeerNetwork(network.Network):
+    class PeerNetwork(mlp.Perceptron):
         def estimator(self, activation, classifies, **settings):
             return MLPClassifier(activation=PEER_NAMES[activation.name], **settings)
 
     data = loading.load("digits")
     splits, _ = folds.make_folds(data, None, 0)
     activations = [nonlin.get(name) for name in PEER_NAMES]
-    grid = [{"learning_rate_init": rate} for rate in network.LEARNING_RATES]
-    settings = (network.DEFAULT_LAYERS, *network.budget(len(data.y)), grid)
+    grid = [{"learning_rate_init": rate} for rate in training.LEARNING_RATES]
+    batch_size, steps = training.budget(len(data.y))
+    settings = {"hidden": mlp.DEFAULT_LAYERS, "batch_size": batch_size, "steps": steps, "grid": grid}
     samples, scores = {NONLIN: [], PEER: []}, {NONLIN: [], PEER: []}
     for fold in range(FOLDS_TIMED):
-        for name, kind in ((NONLIN, network.Network), (PEER, PeerNetwork)):
-            experiment = trial.Experiment(data, splits, activations, kind(*settings), "accuracy")
+        for name, kind in ((NONLIN, mlp.Perceptron), (PEER, PeerNetwork)):
+            experiment = trial.Experiment(
+                data, splits, activations, kind(**settings), metrics.METRICS["accuracy"]
+            )
             start = time.perf_counter()
-            scores[name] += [trial.run_trial(experiment, (i, fold))[1].score for i in range(len(activations))]
+            scores[name] += [
+                trial.run_trial(experiment, (i, fold))[1].scores[0] for i in range(len(activations))
+            ]
             samples[name].append(time.perf_counter() - start)
     gap = max(abs(ours - theirs) for ours, theirs in zip(*scores.values(), strict=True))
     wrong = {NONLIN: f"an accuracy is {gap:.3f} from the peer's"} if gap > 0.03 else {}

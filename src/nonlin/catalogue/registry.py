@@ -60,14 +60,24 @@ def get(name: str | Activation) -> Any:
         return name
     if not isinstance(name, str):
         raise TypeError(f"expected the name of an activation, or an Activation, not {name!r}")
-    title, *settings = name.split(":")
+    title = name.partition(":")[0]
     if _folded(title) not in _ALIASES:
         hint = nearest(title.strip().lower(), names()) or "; nonlin.names() lists them all"
         raise ValueError(f"no activation is named {title!r}{hint}")
-    found = _BUILT_IN[_ALIASES[_folded(title)]]
+    return with_settings(_BUILT_IN[_ALIASES[_folded(title)]], name)
+
+
+def with_settings(found: Activation, name: str) -> Activation:
+    """The function, with the parameters that follow the first colon of this name for it."""
+
+    # Case is ignored, unless a user's own formula has a parameter that is spelled just so.
+    def spelled(text: str) -> str:
+        return text.strip() if text.strip() in found._formula.defaults else text.strip().lower()
+
     params: dict[str, Any] = {}
-    for setting in settings:
-        key, _, text = (part.strip().lower() for part in setting.partition("="))
+    for setting in name.split(":")[1:]:
+        key, _, text = map(spelled, setting.partition("="))
+        text = "+".join(map(spelled, setting.partition("=")[2].split("+"))) if key == "learn" else text
         if not key or not text or key in params:
             raise ValueError(f"in {name!r}, {setting!r} should be parameter=value, once for each parameter")
         params[key] = _parsed(text, found.params.get(key))

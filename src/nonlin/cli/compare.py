@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from nonlin.cli import output
+from nonlin.cli.formulas import Formulas, Imports
 from nonlin.startup import end_startup
 
 _TABLE, _EXPERIMENT, _RUNNING = "The table", "The experiment", "Running"
@@ -18,6 +19,7 @@ def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> o
 
 
 def compare(
+    context: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet, xlsx, xls or ods file, or digits.")
     ],
@@ -27,6 +29,7 @@ def compare(
     activations: Annotated[str | None, Option(metavar="LIST", help="Such as relu,mish,swish:beta=2.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")] = False,
+    imports: Imports = None,
     drop: Annotated[list[str] | None, _option(_TABLE, "Leave a column out. Repeatable.", "COLUMN")] = None,
     number: Annotated[
         list[str] | None, _option(_TABLE, "Use a column as numbers. Repeatable.", "COLUMN")
@@ -38,7 +41,10 @@ def compare(
     decimal: Annotated[str | None, _option(_TABLE, "The decimal mark, if that is unclear.", ".|,")] = None,
     sheet: Annotated[str | None, _option(_TABLE, "The sheet of a workbook.", "NAME")] = None,
     task: Annotated[str | None, _option(_EXPERIMENT, "classification or regression.", "NAME")] = None,
-    metric: Annotated[str | None, _option(_EXPERIMENT, "accuracy, balanced_accuracy or r2.", "NAME")] = None,
+    metric: Annotated[
+        str | None,
+        _option(_EXPERIMENT, "accuracy, balanced_accuracy, log_loss, roc_auc, r2, rmse or mae.", "NAME"),
+    ] = None,
     group: Annotated[
         str | None, _option(_EXPERIMENT, "Keep rows that share its value together.", "COLUMN")
     ] = None,
@@ -46,11 +52,16 @@ def compare(
         bool, _option(_EXPERIMENT, "Rows are in time order: always test on later ones.", None, "--ordered")
     ] = False,
     folds: Annotated[int | None, _option(_EXPERIMENT, "The number of folds.", "N")] = None,
+    test: Annotated[str | None, _option(_EXPERIMENT, "A fixed test set, in place of folds.", "TABLE")] = None,
+    seeds: Annotated[int | None, _option(_EXPERIMENT, "Repeats for the test set. Default: 5.", "N")] = None,
     hidden: Annotated[
         str | None, _option(_EXPERIMENT, "Hidden layers' sizes. Default: 64,64.", "LIST")
     ] = None,
     steps: Annotated[int | None, _option(_EXPERIMENT, "Training steps for each network.", "N")] = None,
     seed: Annotated[int, _option(_EXPERIMENT, "For folds, weights and batches. Default: 0.", "N")] = 0,
+    references: Annotated[
+        bool, _option(_EXPERIMENT, "Also score a linear model and boosted trees. Default: yes.")
+    ] = True,
     jobs: Annotated[int, _option(_RUNNING, "Workers. Default: one for each core.", "N", "--jobs", "-j")] = -1,
     scheduler: Annotated[str | None, _option(_RUNNING, "Run on this Dask cluster.", "ADDRESS")] = None,
     cache: Annotated[
@@ -65,9 +76,10 @@ def compare(
         with output.plain_errors():
             from nonlin import comparison
             from nonlin.comparison.display import terminal
-            from nonlin.comparison.loading import load
+            from nonlin.comparison.loading import load, load_test_set
 
             end_startup()
+            formulas = Formulas(context, imports)
             if report is not None:
                 _check_report(report)
             if ordered and group is not None:
@@ -82,14 +94,18 @@ def compare(
                 decimal=decimal,
                 sheet=sheet,
             )
+            if test is not None:
+                data = load_test_set(data, test, header=header, decimal=decimal)
             result = comparison.compare(
                 data,
-                activations=activations,
+                activations=None if activations is None else formulas.listed(activations),
                 metric=metric,
                 cv=_in_time_order(folds, len(data.y)) if ordered else folds,
+                seeds=seeds,
                 seed=seed,
                 hidden_layer_sizes=_sizes(hidden),
                 steps=steps,
+                references=references,
                 n_jobs=jobs,
                 scheduler=scheduler,
                 cache=cache,

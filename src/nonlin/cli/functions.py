@@ -11,23 +11,30 @@ from rich.text import Text
 
 import nonlin
 from nonlin.cli import output
+from nonlin.cli.formulas import Formulas, Imports
 from nonlin.facts.sheet import describe, outline
 from nonlin.startup import end_startup
 
 
-def list_functions() -> None:
-    """List the built-in functions."""
+def list_functions(context: typer.Context, imports: Imports = None) -> None:
+    """List the built-in functions, and then any that are imported."""
+    own = Formulas(context, imports).own
     headings = (Column("name", no_wrap=True), Column("kind", no_wrap=True))
     table = Table(*headings, Column("definition", overflow="fold"), box=None, pad_edge=False)
-    for facts in map(outline, nonlin.names()):
-        table.add_row(Text(facts.name, "bold"), facts.kind, Text(facts.summary))
+    for name, function in ({name: name for name in nonlin.names()} | own).items():
+        facts = outline(function)
+        table.add_row(Text(name, "bold"), facts.kind, Text(facts.summary))
     output.show(table)
 
 
-def show(name: Annotated[str, typer.Argument(help="Such as mish, or swish:beta=2.")]) -> None:
+def show(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="Such as mish, or swish:beta=2.")],
+    imports: Imports = None,
+) -> None:
     """Show a function's formula, derivative, parameters, range, minimum, kinks and gain."""
     with output.plain_errors():
-        facts = describe(name)
+        facts = describe(Formulas(context, imports).get(name))
     table = Table(
         Column(style="bold", no_wrap=True),
         Column(overflow="fold"),
@@ -41,6 +48,7 @@ def show(name: Annotated[str, typer.Argument(help="Such as mish, or swish:beta=2
 
 
 def plot(
+    context: typer.Context,
     names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
     xlim: Annotated[tuple[float, float], typer.Option(metavar="LOW HIGH", help="The range of x.")] = (-5, 5),
     path: Annotated[
@@ -52,6 +60,7 @@ def plot(
             help="A .png, .svg or .pdf file. By default, a PNG named after the functions.",
         ),
     ] = None,
+    imports: Imports = None,
 ) -> None:
     """Draw values and derivatives, and zoom in on where the two most alike differ."""
     import matplotlib
@@ -63,7 +72,7 @@ def plot(
     with output.plain_errors():
         path = path or _unused(re.sub(r"[^\w.]+", "-", "-".join(names))[:80])
         output.check_destination(path)
-        plotting.plot(",".join(names), xlim, path=path)
+        plotting.plot(Formulas(context, imports).listed(",".join(names)), xlim, path=path)
     output.say(f"Wrote {path}")
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -36,14 +37,25 @@ def plain_errors() -> Iterator[None]:
         raise  # `main` says what to install.
     except MemoryError as error:
         fail(f"out of memory: {error}".removesuffix(": "))
+    except BrokenPipeError:
+        raise  # A reader such as `head` has had enough, and Typer ends quietly.
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, TypeError, ImportError) as error:
         fail(str(error))
 
 
-def check_destination(path: Path) -> None:
-    """Check that the path can take a file, before the long work that produces it."""
+def printing_aside() -> contextlib.AbstractContextManager[object]:
+    """What a user's code prints goes to standard error, which leaves standard output to the result."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def check_destination(path: Path, keep: Iterable[Path] = ()) -> None:
+    """Check that the path can take a file, before the long work that produces it. `keep` has the inputs."""
+    if path.exists() and any(other.exists() and path.samefile(other) for other in keep):
+        fail(f"{path} is one of this command's inputs, so it will not be replaced")
     if path.is_dir():
         fail(f"{path} is a folder: give a file's name")
     path.parent.mkdir(parents=True, exist_ok=True)
+    if not (os.access(path, os.W_OK) if path.exists() else os.access(path.parent, os.W_OK)):
+        fail(f"{path} cannot be written: permission is denied")

@@ -2,5 +2,6 @@
 
 from nonlin.comparison.experiment import DEFAULT_ACTIVATIONS, compare
 from nonlin.comparison.result import Comparison, Result
+from nonlin.comparison.studies import Study, study
 
-__all__ = ["DEFAULT_ACTIVATIONS", "Comparison", "Result", "compare"]
+__all__ = ["DEFAULT_ACTIVATIONS", "Comparison", "Result", "Study", "compare", "study"]

@@ -4,10 +4,10 @@ import dataclasses
 import importlib.metadata
 import json
 import logging
+import math
 import os
 import pickle
 import sys
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,11 @@ import scipy
 import sklearn
 
 import nonlin
+from nonlin.comparison.dataset import Dataset
+from nonlin.comparison.files import replacing
 from nonlin.comparison.fingerprint import LIBRARY_FOLDERS, fingerprint
-from nonlin.comparison.own_model import OwnModel
+from nonlin.comparison.images import Images, in_pieces
+from nonlin.comparison.learners.mlp import Perceptron
 from nonlin.comparison.trial import Experiment, Outcome
 
 FORMAT = 2  # An entry of format 1 may hold the score of another formula than its own.
@@ -31,22 +34,23 @@ class Cache:
         self._warned = False
         data = experiment.data
         versions = [library.__version__ for library in (nonlin, llvmlite, np, scipy, sklearn)]
-        if isinstance(experiment.learner, OwnModel):
+        if not isinstance(experiment.learner, Perceptron):
             versions += _installed_libraries()
         try:
-            learner = fingerprint(experiment.learner)
+            learner, metric = fingerprint(experiment.learner), fingerprint(experiment.metric)
         except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise ValueError(
-                f"the cache could not tell when this model changes ({error}): leave cache out"
+                f"the cache could not tell when this model or metric changes ({error}): leave cache out"
             ) from None
         software = (FORMAT, versions, nonlin.backend(), _own_code())
-        content = (data.features, data.categorical, data.y, data.task, data.row_shape)
-        self._common = fingerprint((software, content, learner, experiment.metric))
-        self._activations = [fingerprint(activation) for activation in experiment.activations]
+        content = (_features(data), data.categorical, data.y, data.task, data.schema.classes)
+        self._common = fingerprint((software, content, metric))
+        self._entrants = [learner + fingerprint(activation) for activation in experiment.activations]
+        self._entrants += [reference.name for reference in experiment.references]
         self._folds = [fingerprint(tuple(fold)) for fold in experiment.folds]
 
     def _path(self, trial: tuple[int, int]) -> Path:
-        key = fingerprint(self._common + self._activations[trial[0]] + self._folds[trial[1]])
+        key = fingerprint(self._common + self._entrants[trial[0]] + self._folds[trial[1]])
         return self._folder / f"{key[:40]}.json"
 
     def load(self, trial: tuple[int, int]) -> Outcome | None:
@@ -60,15 +64,22 @@ class Cache:
 
     def save(self, trial: tuple[int, int], outcome: Outcome) -> None:
         """A failure to store the outcome does not end the comparison, which has it in memory."""
-        path, partial = self._path(trial), self._folder / f"{uuid.uuid4().hex}.partial"
+        path = self._path(trial)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)  # It may have been deleted during the run.
-            partial.write_text(json.dumps(_entry(path, dataclasses.asdict(outcome))), "utf-8")
-            partial.replace(path)
+            with replacing(path) as file:
+                file.write(json.dumps(_entry(path, dataclasses.asdict(outcome))).encode())
         except OSError as error:
             if not self._warned:
                 logging.getLogger("nonlin").warning("nonlin: a run could not be kept in the cache: %s", error)
             self._warned = True
+
+
+def _features(data: Dataset) -> Any:
+    if not isinstance(images := data.features, Images):
+        return images
+    pieces = in_pieces(np.arange(len(images)), math.prod(images.shape[1:]))
+    return images.channel_axis, [fingerprint(images[rows]) for rows in pieces]
 
 
 def _entry(path: Path, outcome: Any) -> dict[str, Any]:

@@ -2,44 +2,61 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nonlin.comparison.tables import columns, limits
+from nonlin.comparison.images import Images, are_images
+from nonlin.comparison.schema import UNKNOWN, Feature, Label, Schema
+from nonlin.comparison.tables import cells, columns, limits
 from nonlin.comparison.tables.cells import quoted
 from nonlin.comparison.tables.columns import CATEGORY, DROP, NUMBER, Column, Interpreter
 from nonlin.comparison.tables.layout import FEWEST_ROWS
 from nonlin.comparison.tables.numbers import Cells, unusable_type
-from nonlin.comparison.tables.table import Table, column_names, from_frame
+from nonlin.comparison.tables.table import Table, as_table, column_names, from_frame
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
 _MOST_INFERRED_CLASSES = 20
 _MOST_CLASSES = 1_000
+_FEWEST_TEST_ROWS = 10
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
 @dataclass
 class Dataset:
-    features: NDArray[np.float64]  # Numbers and category codes, with NaN where missing.
-    categorical: NDArray[np.bool_]
+    features: NDArray[np.float64] | Images  # A table has numbers and category codes, with NaN where missing.
     y: NDArray[Any]  # Numbers, or class codes from 0.
     groups: NDArray[np.intp] | None
     task: str
-    target: str
+    schema: Schema
     columns: dict[str, str]
     kept_rows: NDArray[np.intp]  # Positions in the input.
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    row_shape: tuple[int, ...] = (-1,)  # How a model gets one row.
+    test_rows: int = 0  # How many rows at the end are a fixed test set.
+
+    @property
+    def target(self) -> str:
+        return self.schema.target.name
 
     @property
     def classes(self) -> int:
-        return int(self.y.max()) + 1 if self.task == CLASSIFICATION else 0
+        return len(self.schema.classes)
+
+    @property
+    def categorical(self) -> NDArray[np.bool_]:
+        return np.array([feature.kind == CATEGORY for feature in self.schema.features], bool)
+
+    @property
+    def rows(self) -> int:
+        """How many there are, besides a fixed test set."""
+        return len(self.y) - self.test_rows
 
 
 def from_table(
@@ -51,8 +68,12 @@ def from_table(
     kinds: Mapping[str, str] | None = None,
     decimal: str | None = None,
     keep_order: bool = False,
+    images: Images | None = None,
 ) -> Dataset:
-    """`target`, `group` and the keys of `kinds` are the table's own names for its columns."""
+    """`target`, `group` and the keys of `kinds` are the table's own names for its columns.
+
+    With `images`, those are the features, and the table has only their targets and groups.
+    """
     kinds = dict(kinds or {})
     if task not in (None, CLASSIFICATION, REGRESSION):
         raise ValueError(f"the task must be {CLASSIFICATION!r} or {REGRESSION!r}, not {task!r}")
@@ -72,7 +93,8 @@ def from_table(
     raw = {name: Cells(table.frame[name]) for name in table.frame if name not in left_out}
     interpreter = Interpreter(raw.values(), table.separator, decimal)
 
-    answer = _read_target(interpreter, raw.pop(target), task, kinds.get(target))
+    raw_target = raw.pop(target)
+    answer = _read_target(interpreter, raw_target, task, kinds.get(target))
     kept = np.flatnonzero(~np.isnan(answer.values))
     notes = [*table.notes, answer.note]
     if lacking := len(answer.values) - len(kept):
@@ -92,20 +114,33 @@ def from_table(
         else:
             used[name] = found
             notes.append(found.note)
-    if not used:
+    if not used and images is None:
         reasons = ", ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:6])
         raise ValueError(f"no column is left to learn from{f' ({reasons})' if reasons else ''}")
     widths = (min(len(c.levels), limits.MOST_LEVELS) if c.kind == CATEGORY else 1 for c in used.values())
     limits.check_encoded(len(kept), sum(widths))
     # Ordering by content makes the result independent of the columns' order and names.
-    ordered = list(used.values()) if keep_order else sorted(used.values(), key=lambda c: c.values.tobytes())
+    ordered = list(used) if keep_order else sorted(used, key=lambda name: used[name].values.tobytes())
+    classes = _classes(raw_target, kept, y, table.from_cells) if task == CLASSIFICATION else []
+    as_read = answer._replace(kind=CATEGORY, labels=tuple(map(cells.text, classes))) if classes else answer
+    schema = Schema(
+        [_as_feature(name, used[name]) for name in ordered],
+        _as_feature(target, as_read),
+        classes,
+        list(table.frame.columns),
+        table.named,
+        group,
+        table.separator,
+        None if images is None else images.shape[1:],
+    )
     return Dataset(
-        np.column_stack([column.values for column in ordered]),
-        np.array([column.kind == CATEGORY for column in ordered]),
+        np.column_stack([used[n].values for n in ordered])
+        if images is None
+        else replace(images, positions=kept),
         y,
         groups,
         task,
-        target,
+        schema,
         {name: column.kind for name, column in used.items()},
         kept,
         left_out,
@@ -113,36 +148,81 @@ def from_table(
     )
 
 
+def _as_feature(name: str, column: Column) -> Feature:
+    codes = {label: code for code, label in enumerate(column.labels)}
+    return Feature(name, column.kind, codes, column.mark, column.unit)
+
+
+def _classes(column: Cells, kept: NDArray[np.intp], y: NDArray[Any], from_cells: bool) -> list[Label]:
+    """Each class as it is most often written. In a file, classes that are all whole numbers are integers."""
+    commonest = (np.bincount(column.codes[kept[y == code]]).argmax() for code in range(y.max() + 1))
+    found = [column.distinct[index] for index in commonest]
+    plain = [cell.item() if isinstance(cell, np.generic) else cell for cell in found]
+    if from_cells and all(_WHOLE_NUMBER.fullmatch(cells.text(cell)) for cell in plain):
+        return [int(cells.text(cell)) for cell in plain]
+    as_given = bool | int | float if from_cells else Label
+    return [cell if isinstance(cell, as_given) else cells.text(cell) for cell in plain]
+
+
 def from_arrays(
-    X: Any, y: Any, groups: Any, task: str | None, kinds: Mapping[str, str] | None, own_model: bool
+    X: Any,
+    y: Any,
+    groups: Any,
+    task: str | None,
+    kinds: Mapping[str, str] | None,
+    own_model: bool,
+    channel_axis: int | None = 1,
 ) -> Dataset:
-    """A user's own model gets a plain array's columns as they are: all of them, in order and shape."""
-    if hasattr(X, "toarray"):
-        limits.check_shape(*X.shape)
-        X = X.toarray()
-    named = hasattr(X, "columns")
-    if named and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
-    if not named:
-        X = np.asarray(X, dtype=object if isinstance(X, list) else None)
-        if X.ndim < 2:
-            raise ValueError(f"X must have rows and columns, but its shape is {X.shape}")
-    shape = X.shape
-    limits.check_shape(shape[0], int(np.prod(shape[1:])))
-    frame = X if named else pd.DataFrame(X.reshape(len(X), int(np.prod(shape[1:])))).infer_objects()
-    table = from_frame(frame, named)
+    """A user's own model gets a plain array's columns as they are: all of them, in order."""
+    images = Images.of(X, channel_axis) if are_images(X) else None
+    if images is not None and (kinds or isinstance(y, str) or isinstance(groups, str)):
+        raise TypeError("images have no columns: give y and groups as arrays, and leave kinds out")
+    table = as_table(X) if images is None else _without_columns(len(images))
     chosen = {table.find(name, "kind"): kind for name, kind in (kinds or {}).items()}
-    if not named:
+    if not table.named:
         # An array's maker has chosen its columns, so one that counts upwards is not an identifier.
-        numeric = table.frame.select_dtypes(["number", "bool"])
+        numeric = table.frame.select_dtypes("number")
         chosen = {name: NUMBER for name in numeric if own_model or numeric[name].nunique() > 1} | chosen
-        table.frame = table.frame.astype(dict.fromkeys(numeric, float))
     target = _attach(table, y, "y")
     group = None if groups is None else _attach(table, groups, "groups")
-    data = from_table(table, target, group=group, task=task, kinds=chosen, keep_order=own_model)
-    if own_model and len(shape) > 2:
-        data.row_shape = tuple(shape[1:])
-    return data
+    return from_table(
+        table, target, group=group, task=task, kinds=chosen, keep_order=own_model, images=images
+    )
+
+
+def with_test_set(data: Dataset, X: Any, y: Any, decimal: str | None = None) -> Dataset:
+    """The data and then a test set, which is read as a model's new rows are. `y` may name a column of X."""
+    if isinstance(data.features, Images):
+        features, notes = data.schema.read(X, role="the test set")
+        table = _without_columns(len(features))
+    else:
+        table = replace(X) if isinstance(X, Table) else as_table(X, "the test set")
+        features, notes = data.schema.read(table, decimal)
+    name = _attach(table, y, "y")
+    answers = data.schema.read_columns(table, {name: data.schema.target}, decimal)[:, 0]
+    if data.classes and (new := np.flatnonzero(answers == UNKNOWN)).size:
+        raise ValueError(
+            f"the test set has the class {quoted(table.frame[name].iloc[new[0]])}, "
+            "which the training rows lack"
+        )
+    kept = np.flatnonzero(~np.isnan(answers))
+    if len(kept) < _FEWEST_TEST_ROWS:
+        raise ValueError(f"too few test rows: {len(kept)} have a target, and {_FEWEST_TEST_ROWS} are needed")
+    if lacking := len(answers) - len(kept):
+        notes.append(f"Left out {lacking:,} row{'s' * (lacking > 1)} with no target.")
+    return replace(
+        data,
+        features=data.features.followed_by(features, kept)
+        if isinstance(data.features, Images)
+        else np.concatenate([data.features, features[kept]]),
+        y=np.concatenate([data.y, answers[kept].astype(data.y.dtype)]),
+        notes=[*data.notes, *(f"Test set: {note}" for note in (*table.notes, *notes))],
+        test_rows=len(kept),
+    )
+
+
+def _without_columns(rows: int) -> Table:
+    return from_frame(pd.DataFrame(index=range(rows)), named=False)
 
 
 def _attach(table: Table, values: Any, role: str) -> str:
@@ -204,6 +284,6 @@ def _feature(interpreter: Interpreter, raw: Cells, kind: str | None, kept: NDArr
     column = column._replace(values=column.values[kept])
     if kind is not None:
         return column
-    if len(column.levels) == 1:
-        column = column._replace(kind=CATEGORY, labels=column.labels or ("",))
+    if len(column.levels) == 1 and column.kind == NUMBER:
+        column = Column(CATEGORY, column.values * 0 + 0, (cells.text(float(column.levels[0])),))
     return columns.why_unvarying(column) or columns.why_unlearnable(raw.name, column) or column

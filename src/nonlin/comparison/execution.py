@@ -6,8 +6,11 @@ import multiprocessing.resource_tracker
 import pickle
 import signal
 import sys
+import tempfile
 import warnings
 from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import joblib
@@ -18,7 +21,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nonlin.comparison.cache import Cache
-from nonlin.comparison.network import Network
+from nonlin.comparison.images import Images
 from nonlin.comparison.trial import Experiment, Outcome, run_trial
 
 Trial: TypeAlias = tuple[int, int]
@@ -28,9 +31,9 @@ Finished: TypeAlias = Generator[tuple[Trial, Outcome], None, None]
 def run_all(
     experiment: Experiment, cache: Cache | None, n_jobs: int | None, scheduler: Any, progress: bool
 ) -> list[list[Outcome]]:
-    """The outcomes by activation and fold."""
-    activations, folds = range(len(experiment.activations)), range(len(experiment.folds))
-    trials = [(activation, fold) for fold, activation in itertools.product(folds, activations)]
+    """The outcomes by entrant and fold."""
+    entrants, folds = range(experiment.entrants), range(len(experiment.folds))
+    trials = [(entrant, fold) for fold, entrant in itertools.product(folds, entrants)]
     done = {trial: stored for trial in trials if cache and (stored := cache.load(trial))}
     waiting = [trial for trial in trials if trial not in done]
     if waiting:
@@ -46,7 +49,7 @@ def run_all(
                 if cache:
                     cache.save(trial, outcome)
                 bar.advance(task)
-    return [[done[activation, fold] for fold in folds] for activation in activations]
+    return [[done[entrant, fold] for fold in folds] for entrant in entrants]
 
 
 def _progress_bar(wanted: bool) -> Progress:
@@ -57,7 +60,8 @@ def _progress_bar(wanted: bool) -> Progress:
 
 
 def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) -> Finished:
-    workers = _workers_that_fit(experiment, min(joblib.effective_n_jobs(n_jobs), len(trials)))
+    wanted = 1 if experiment.in_one_process else min(joblib.effective_n_jobs(n_jobs), len(trials))
+    workers = _workers_that_fit(experiment, wanted)
     # Ctrl-C reaches the workers too. They leave it to this process, which then stops them.
     parallel = joblib.Parallel(
         workers,
@@ -67,7 +71,7 @@ def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) ->
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),
     )
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _shared(experiment, workers) as experiment:
         warnings.filterwarnings("ignore", r"\d+ tasks ", UserWarning)  # joblib's remark on being interrupted.
         try:
             with _ctrl_c_deferred() if workers > 1 else contextlib.nullcontext():
@@ -77,6 +81,17 @@ def _locally(experiment: Experiment, trials: list[Trial], n_jobs: int | None) ->
             raise MemoryError(
                 "a worker was killed, probably for lack of memory: use fewer jobs or a smaller network"
             ) from error
+
+
+@contextlib.contextmanager
+def _shared(experiment: Experiment, workers: int) -> Iterator[Experiment]:
+    """joblib sends each task a copy of an array, but only the name of one that is mapped from a file."""
+    images = experiment.data.features
+    if workers == 1 or not isinstance(images, Images):
+        yield experiment
+        return
+    with tempfile.TemporaryDirectory(prefix="nonlin-", ignore_cleanup_errors=True) as folder:
+        yield replace(experiment, data=replace(experiment.data, features=images.mapped(Path(folder))))
 
 
 @contextlib.contextmanager
@@ -96,8 +111,6 @@ def _ctrl_c_deferred() -> Iterator[None]:
 
 def _workers_that_fit(experiment: Experiment, wanted: int) -> int:
     """The system may grant more memory than it has and kill a process later, so this checks beforehand."""
-    if not isinstance(experiment.learner, Network):
-        return wanted
     needed, memory = experiment.learner.bytes_to_train(experiment.data), psutil.virtual_memory()
     if needed > memory.total:
         raise MemoryError(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,17 +12,20 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from nonlin.comparison import dataset, execution, metrics, network
+from nonlin.catalogue.rectifiers import prelu
+from nonlin.comparison import dataset, execution, folds, metrics, summary
 from nonlin.comparison.cache import Cache
-from nonlin.comparison.folds import make_folds
-from nonlin.comparison.own_model import OwnModel
+from nonlin.comparison.images import Images
+from nonlin.comparison.learners import mlp, training
+from nonlin.comparison.learners.own_model import OwnModel
+from nonlin.comparison.learners.references import references_for
 from nonlin.comparison.result import Comparison
-from nonlin.comparison.summary import summarise
-from nonlin.comparison.trial import Experiment, Learner
-from nonlin.facts.naming import elementwise_by_label
+from nonlin.comparison.trial import Experiment, Learner, Outcome, single_threaded_blas
+from nonlin.facts.naming import as_list, elementwise_by_label
 from nonlin.function import Activation
 
 DEFAULT_ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
+DEFAULT_SEEDS = 5
 _FIXED = ("activation", "random_state", "batch_size", "max_iter", "early_stopping", "shuffle", "solver")
 
 
@@ -30,15 +35,21 @@ def compare(
     activations: str | Activation | Iterable[str | Activation] | None = None,
     *,
     task: str | None = None,
-    metric: str | None = None,
+    metric: str | Callable[..., float] | None = None,
     cv: Any = None,
+    test: Any = None,
+    seeds: int | None = None,
     groups: Any = None,
     kinds: Mapping[str, str] | None = None,
+    channel_axis: int | None = 1,
     seed: int = 0,
     hidden_layer_sizes: int | Sequence[int] | None = None,
     steps: int | None = None,
+    network: str | Callable[..., Any] | None = None,
+    device: Any = None,
     model: Callable[[Activation], Any] | None = None,
     param_grid: Any = None,
+    references: bool = True,
     n_jobs: int | None = -1,
     scheduler: Any = None,
     cache: str | os.PathLike[str] | None = None,
@@ -46,21 +57,27 @@ def compare(
 ) -> Comparison:
     """Train a network with each activation on the same folds, and say which is best, if any is.
 
-    X is an array or a data frame. `y` and `groups` are arrays, or names of X's columns.
+    X is a data frame, or an array of rows or of images. `y` and `groups` are arrays, or names of X's columns.
 
     activations: names or Activations.
     task: "classification" or "regression". By default it is inferred from y.
-    metric: "accuracy", "balanced_accuracy" or "r2".
+    metric: "accuracy", "balanced_accuracy", "log_loss", "roc_auc", "r2", "rmse", "mae", a function
+        of the true and the predicted values, or a scikit-learn scorer.
     cv: a number of folds, a scikit-learn splitter, or pairs of training and test indices.
+    test, seeds: in place of cv, a fixed test set as (X, y), and how often to repeat training.
     groups: rows that share a value stay on one side of every split.
     kinds: "number", "category" or "drop" by column, where the inferred kind is wrong.
-    hidden_layer_sizes, steps: the size and training budget of nonlin's MLP.
+    channel_axis: where images have their channels, which are scaled one by one. None if they have none.
+    hidden_layer_sizes, steps: the size of nonlin's MLP or CNN, and any network's training budget.
+    network: "cnn", or a function that builds a torch.nn.Module from a maker of activation modules.
+    device: where PyTorch trains that network, such as "cuda".
     model: a function from an Activation to a new estimator, to use in place of that MLP.
     param_grid: settings to choose among in each fold, as for scikit-learn's GridSearchCV.
+    references: whether to score a linear model and boosted trees too.
     n_jobs, scheduler: the number of local workers, or a Dask scheduler's address or Client.
     cache: a folder that keeps finished trials, so that an interrupted comparison can go on.
     """
-    candidates = elementwise_by_label(DEFAULT_ACTIVATIONS if activations is None else activations)
+    candidates = _candidates(DEFAULT_ACTIVATIONS if activations is None else activations)
     _check_whole("seed", seed, 0, 2**32 - 1)
     if n_jobs == 0:
         raise ValueError("the number of jobs must not be 0: use -1 for all cores")
@@ -69,40 +86,134 @@ def compare(
     elif y is None:
         raise TypeError("compare needs y: the target's values, or the name of its column in X")
     else:
-        data = dataset.from_arrays(X, y, groups, task, kinds, own_model=model is not None)
-    metric = metrics.choose(metric, data.task)
+        as_given = model is not None or network is not None
+        data = dataset.from_arrays(X, y, groups, task, kinds, as_given, channel_axis)
+    if isinstance(data.features, Images) and (doubt := data.features.doubt()):
+        logging.getLogger("nonlin").warning("nonlin: %s", doubt)  # At once, since training may take hours.
+        data.notes.append(doubt)
+    if test is not None:
+        data = dataset.with_test_set(data, *_test_set(test, y))
+    chosen_metric = metrics.choose(metric, data)
+    if device is not None and network is None:
+        raise TypeError('device is for a PyTorch network: give network="cnn", or a function that builds one')
     learner: Learner
-    if model is None:
-        learner = _network(len(data.y), hidden_layer_sizes, steps, param_grid)
-    elif not callable(model):
-        raise TypeError(f"model must be a function from an Activation to an estimator, not {model!r}")
-    elif hidden_layer_sizes is not None or steps is not None:
-        raise TypeError("hidden_layer_sizes and steps are for nonlin's own MLP: set them in your model")
-    else:
+    if model is not None:
+        if network is not None or hidden_layer_sizes is not None or steps is not None:
+            raise TypeError(
+                "network, hidden_layer_sizes and steps are for nonlin's training, and not a model's"
+            )
+        if not callable(model):
+            raise TypeError(f"model must be a function from an Activation to an estimator, not {model!r}")
         learner = OwnModel(model, list(ParameterGrid(param_grid or {})))
+    elif network is None:
+        hidden = _sizes(hidden_layer_sizes, mlp.DEFAULT_LAYERS)
+        learner = mlp.Perceptron(hidden=hidden, **_budget(data.rows, steps, param_grid))
+    else:
+        budget = _budget(data.rows, steps, param_grid)
+        learner = _torch_network(network, data, hidden_layer_sizes, device, scheduler is None, budget)
 
-    folds, splitting = make_folds(data, cv, int(seed))
-    baseline = np.array([metrics.no_skill(metric, data, fold) for fold in folds])
-    experiment = Experiment(data, folds, list(candidates.values()), learner, metric)
+    splits, splitting = _design(data, cv, seeds, int(seed))
+    others = references_for(data) if references else []
+    on_accelerator = str(device or "cpu") != "cpu"
+    functions = list(candidates.values())
+    experiment = Experiment(data, splits, functions, learner, chosen_metric, others, on_accelerator)
+    no_skill = summary.no_skill_outcomes(experiment)  # First, so that a metric that cannot work fails early.
     store = None if cache is None else Cache(cache, experiment)
     outcomes = execution.run_all(experiment, store, n_jobs, scheduler, progress)
-    return summarise(experiment, list(candidates), outcomes, baseline, splitting, int(seed))
+    result = summary.summarise(experiment, list(candidates), outcomes, no_skill, splitting, int(seed))
+    result._train = functools.partial(_fit, experiment, list(candidates), outcomes)
+    return result
 
 
-def _network(rows: int, layers: Any, steps: int | None, param_grid: Any) -> network.Network:
-    hidden = network.DEFAULT_LAYERS if layers is None else tuple(np.atleast_1d(layers).tolist())
-    for size in hidden or [0]:
+def _candidates(activations: Any) -> dict[str, Activation]:
+    """By label. A bare prelu has no weight, so it learns one from 0.25, as in its paper and in PyTorch."""
+    learning = prelu.with_params(weight=0.25).learning("weight")
+    listed = as_list(activations)
+    found = elementwise_by_label([learning if one is prelu else one for one in listed])
+    return {"prelu" if one is learning else name: one for name, one in found.items()}
+
+
+def _fit(experiment: Experiment, names: list[str], outcomes: list[list[Outcome]], name: str) -> Any:
+    row, seed = names.index(name), experiment.folds[0].seed
+    with single_threaded_blas():
+        return experiment.learner.fit(experiment.activations[row], experiment.data, outcomes[row], seed)
+
+
+def _test_set(test: Any, y: Any) -> tuple[Any, Any]:
+    if isinstance(y, str) and hasattr(test, "columns"):
+        return test, y
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        raise TypeError("test must be a pair (X, y), or a data frame if y names its target's column")
+    return test[0], test[1]
+
+
+def _design(data: dataset.Dataset, cv: Any, seeds: int | None, seed: int) -> tuple[list[folds.Fold], str]:
+    if not data.test_rows:
+        if seeds is not None:
+            raise TypeError("seeds repeats training for a fixed test set: give one, or use more folds")
+        return folds.make_folds(data, cv, seed)
+    if cv is not None:
+        raise TypeError("a fixed test set takes the place of the folds: give one or the other")
+    seeds = DEFAULT_SEEDS if seeds is None else seeds
+    _check_whole("seeds", seeds, 2, 1_000)
+    return folds.over_seeds(data, int(seeds), seed), ""
+
+
+def _torch_network(
+    network: Any, data: dataset.Dataset, sizes: Any, device: Any, is_local: bool, budget: dict[str, Any]
+) -> Learner:
+    try:
+        import torch
+    except ModuleNotFoundError:
+        raise ImportError('network= needs PyTorch: run pip install ".[torch]" in nonlin\'s folder') from None
+    from nonlin.comparison.learners import cnn, pytorch
+
+    if network == "cnn":
+        if not isinstance(images := data.features, Images):
+            raise ValueError(
+                'network="cnn" needs images: give X a shape such as (rows, channels, height, width)'
+            )
+        channels = _sizes(sizes, cnn.DEFAULT_CHANNELS)
+        network = cnn.SmallCNN(channels, images.shape[1:], images.channel_axis, data.classes or 1)
+    elif not callable(network) or isinstance(network, torch.nn.Module):
+        raise TypeError(
+            'network must be "cnn" or a function that builds a new torch.nn.Module, as in '
+            f"lambda make: nn.Sequential(nn.Linear(8, 32), make(), nn.Linear(32, 3)), not {network!r:.60}"
+        )
+    elif sizes is not None:
+        raise TypeError("hidden_layer_sizes is for nonlin's own networks: set the sizes in yours")
+    if unknown := [name for setting in budget["grid"] for name in setting if name not in pytorch.SETTINGS]:
+        raise ValueError(
+            f"for a network, param_grid tunes {' and '.join(pytorch.SETTINGS)}, not {unknown[0]}"
+        )
+    if is_local:
+        pytorch.check_device(device or "cpu")
+    return pytorch.TorchNetwork(build=network, device=str(device or "cpu"), **budget)
+
+
+def _sizes(layers: Any, default: tuple[int, ...]) -> tuple[int, ...]:
+    sizes = default if layers is None else tuple(np.atleast_1d(layers).tolist())
+    for size in sizes or [0]:
         _check_whole("a hidden layer's size", size, 1, 10_000)
-    batch_size, usual_steps = network.budget(rows)
+    return sizes
+
+
+def _budget(rows: int, steps: int | None, param_grid: Any) -> dict[str, Any]:
+    """The fields that every Trainer has."""
+    batch_size, usual_steps = training.budget(rows)
     steps = usual_steps if steps is None else steps
     _check_whole("steps", steps, 1, 100_000)
     grid = []
     for setting in ParameterGrid(param_grid or {}):
         if fixed := [name for name in _FIXED if name in setting]:
-            raise ValueError(f"param_grid cannot tune {fixed[0]} of nonlin's MLP: for that, give a model")
-        rates = [setting["learning_rate_init"]] if "learning_rate_init" in setting else network.LEARNING_RATES
+            raise ValueError(
+                f"param_grid cannot tune {fixed[0]} in nonlin's training: for that, give a model"
+            )
+        rates = (
+            [setting["learning_rate_init"]] if "learning_rate_init" in setting else training.LEARNING_RATES
+        )
         grid += [setting | {"learning_rate_init": rate} for rate in rates]
-    return network.Network(hidden, batch_size, int(steps), grid)
+    return {"batch_size": batch_size, "steps": int(steps), "grid": grid}
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> None:

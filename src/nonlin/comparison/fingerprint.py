@@ -39,7 +39,8 @@ class _CodeHasher(NumpyHasher):  # type: ignore[misc]
         match value:
             case Activation():
                 binding = value._binding
-                return value.name, repr(to_listing(binding.variant.graph)), binding.numbers, binding.rng
+                graph = repr(to_listing(binding.variant.graph))
+                return value.name, graph, binding.numbers, binding.rng, value.learned
             case set() | frozenset():
                 return "set", sorted(map(fingerprint, value))
             case np.ma.MaskedArray():

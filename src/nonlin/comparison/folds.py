@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from nonlin.comparison.dataset import Dataset
 
 VALIDATION_SHARE = 0.15
 _LARGE = 1_000  # From this many rows, a tenth of them is enough to score on.
+_RESAMPLES = 50  # How often a fixed test set is drawn again, to see how much a score owes to its rows.
 
 Rows = NDArray[np.intp]
 
@@ -24,6 +26,25 @@ class Fold(NamedTuple):
     fit: Rows
     validation: Rows
     seed: int
+    resamples: int = 0
+
+    def bootstrap(self) -> Iterator[Rows]:
+        """Positions among the test rows, drawn with replacement. They are the same for every seed."""
+        random, count = np.random.default_rng(0), len(self.test)
+        return (random.integers(count, size=count) for _ in range(self.resamples))
+
+
+def over_seeds(data: Dataset, count: int, seed: int) -> list[Fold]:
+    """Repeats on a fixed test set. Each has its own validation rows, initial weights and batches."""
+    train, test = np.split(np.arange(len(data.y)), [data.rows])
+    return [
+        Fold(train, test, *_inner_split(data, train, test, False, own), own, min(_RESAMPLES, len(test)))
+        for own in _seeds(seed, count)
+    ]
+
+
+def _seeds(seed: int, count: int) -> list[int]:
+    return [int(state) >> 1 for state in np.random.SeedSequence(seed).generate_state(count)]
 
 
 def make_folds(data: Dataset, cv: Any, seed: int) -> tuple[list[Fold], str]:
@@ -44,16 +65,17 @@ def make_folds(data: Dataset, cv: Any, seed: int) -> tuple[list[Fold], str]:
                 "cv splits a group between training and testing: use a splitter such as GroupKFold"
             )
     in_time_order = all(train.max() < test.min() for train, test in splits)
-    seeds = np.random.SeedSequence(seed).generate_state(len(splits)) >> 1
     folds = [
-        Fold(train, test, *_inner_split(data, train, test, in_time_order, int(own)), int(own))
-        for (train, test), own in zip(splits, seeds, strict=True)
+        Fold(train, test, *_inner_split(data, train, test, in_time_order, own), own)
+        for (train, test), own in zip(splits, _seeds(seed, len(splits)), strict=True)
     ]
     return folds, description
 
 
 def overlap(folds: list[Fold]) -> float:
     """Test rows per training row: the term that widens a variance for folds that share training data."""
+    if folds[0].resamples:  # A fixed test set has its own term.
+        return 0.0
     return float(np.mean([len(fold.test) / len(fold.train) for fold in folds]))
 
 

@@ -1,7 +1,11 @@
-"""Intervals and tests for scores from overlapping folds, and the verdict that follows from them.
+"""Intervals and tests for scores that are not independent, and the verdict that follows from them.
 
 Folds share training rows, so their scores vary less than those of independent experiments would.
 Nadeau and Bengio (2003) allow for that by scaling the variance by 1/k + test rows / training rows.
+
+Seeds that share a test set also share its luck, which their spread cannot show. Each seed's scores are then
+a row: the score itself, followed by the score on each bootstrap sample of the test set. Those give a
+second variance, which is added to the first.
 """
 
 import itertools
@@ -16,33 +20,54 @@ ALPHA = 0.05
 Scores = NDArray[np.float64]
 
 
-def standard_error(scores: Scores, overlap: float) -> float:
-    return float(np.sqrt((1 / len(scores) + overlap) * np.var(scores, ddof=1)))
+def mean(scores: Scores) -> float:
+    return float(np.mean(scores.reshape(len(scores), -1)[:, 0]))
 
 
-def interval(scores: Scores, overlap: float, tested_rows: int | None = None) -> tuple[float, float]:
+def standard_error(scores: Scores, overlap: float) -> tuple[float, float]:
+    """Of the mean, with its degrees of freedom."""
+    table, runs = scores.reshape(len(scores), -1), len(scores)
+    between_runs = float((1 / runs + overlap) * np.var(table[:, 0], ddof=1))
+    samples = table.shape[1] - 1
+    between_rows = float(np.var(table[:, 1:].mean(axis=0), ddof=1)) if samples else 0.0
+    if not between_rows:
+        return between_runs**0.5, runs - 1
+    share = between_runs / (between_runs + between_rows)
+    freedom = 1 / (share**2 / (runs - 1) + (1 - share) ** 2 / (samples - 1))  # Welch and Satterthwaite's.
+    return (between_runs + between_rows) ** 0.5, freedom
+
+
+def reach(scores: Scores, overlap: float) -> float:
+    """Half the width of the mean's 95% interval."""
+    error, freedom = standard_error(scores, overlap)
+    return float(special.stdtrit(freedom, 1 - ALPHA / 2)) * error
+
+
+def interval(
+    scores: Scores, overlap: float, tested_rows: int | None = None, highest: float = 1.0
+) -> tuple[float, float]:
     """The 95% interval of the mean. `tested_rows` says that it is a share of that many rows."""
-    mean = float(np.mean(scores))
-    margin = float(special.stdtrit(len(scores) - 1, 1 - ALPHA / 2)) * standard_error(scores, overlap)
-    low, high = mean - margin, mean + margin
+    middle, margin = mean(scores), reach(scores, overlap)
+    low, high = middle - margin, middle + margin
     if tested_rows:
         # Folds that all score alike, as at 100%, do not make the score certain: Wilson's interval is a floor.
         spread = float(special.ndtri(1 - ALPHA / 2)) ** 2 / tested_rows
-        centre = (mean + spread / 2) / (1 + spread)
-        reach = (spread * mean * (1 - mean) + spread**2 / 4) ** 0.5 / (1 + spread)
-        low, high = max(min(low, centre - reach), 0.0), max(high, centre + reach)
-    return low, min(high, 1.0)
+        centre = (middle + spread / 2) / (1 + spread)
+        margin = (spread * middle * (1 - middle) + spread**2 / 4) ** 0.5 / (1 + spread)
+        low, high = max(min(low, centre - margin), 0.0), max(high, centre + margin)
+    return low, min(high, highest)
 
 
 def paired_p_value(a: Scores, b: Scores, overlap: float) -> float:
     """Two-sided, for the hypothesis that the two have the same expected score."""
     gaps = a - b
-    gap, error = abs(float(np.mean(gaps))), standard_error(gaps, overlap)
-    if gap < 1e-12:
+    gap, (error, freedom) = abs(mean(gaps)), standard_error(gaps, overlap)
+    rounding = 1e-12 * max(abs(mean(a)), abs(mean(b)))
+    if gap <= rounding:
         return 1.0
-    if error < 1e-12:  # Counts of rows can differ equally in every fold by luck: only the signs are evidence.
+    if error <= rounding:  # Counts of rows can differ equally in every fold by luck: only the signs tell.
         return 2.0 ** (1 - len(gaps))
-    return float(2 * special.stdtr(len(gaps) - 1, -gap / error))
+    return float(2 * special.stdtr(freedom, -gap / error))
 
 
 def holm(p_values: Scores) -> Scores:
@@ -62,21 +87,33 @@ class Ranking(NamedTuple):
     skilled: bool  # Whether the leader is shown to beat the baseline.
 
 
+def p_values_against(leader: int, scores: Scores, overlap: float) -> list[float]:
+    """The leader is picked after the fact, so every pair counts as a comparison, not just its own."""
+    pairs = list(itertools.combinations(range(len(scores)), 2))
+    adjusted = holm(np.array([paired_p_value(scores[a], scores[b], overlap) for a, b in pairs]))
+    by_pair = dict(zip(map(frozenset, pairs), adjusted.tolist(), strict=True))
+    return [by_pair.get(frozenset((leader, row)), 1.0) for row in range(len(scores))]
+
+
 def rank(scores: Scores, baseline: Scores, overlap: float, failed: frozenset[int] = frozenset()) -> Ranking:
     """`scores` has a row for each activation. Those in `failed` never finished a run."""
     count = len(scores)
-    order = sorted(range(count), key=lambda row: (row in failed, -round(float(scores[row].mean()), 12)))
+    # Rounding keeps equal scores in the order given, whatever order their folds were added in.
+    order = sorted(range(count), key=lambda row: (row in failed, -float(f"{mean(scores[row]):.12g}")))
     leader = order[0]
-    # The leader is picked after the fact, so every pair counts as a comparison, not just its own.
-    pairs = list(itertools.combinations(range(count), 2))
-    adjusted = holm(np.array([paired_p_value(scores[a], scores[b], overlap) for a, b in pairs]))
-    by_pair = dict(zip(map(frozenset, pairs), adjusted.tolist(), strict=True))
-    p_values = [by_pair.get(frozenset((leader, row)), 1.0) for row in range(count)]
+    p_values = p_values_against(leader, scores, overlap)
     best = [row for row in order if p_values[row] > ALPHA and row not in failed]
     # One-sided, and allowing for the leader being one of several.
-    above = scores[leader].mean() > baseline.mean()
+    above = mean(scores[leader]) > mean(baseline)
     skilled = above and count * paired_p_value(scores[leader], baseline, overlap) / 2 <= ALPHA
     return Ranking(order, best, p_values, bool(skilled))
+
+
+def beats_all(reference: Scores, scores: Scores, overlap: float) -> bool:
+    """Every test must pass, so they need no adjusting. Each is one-sided at 2.5%, for two references."""
+    return all(
+        mean(reference - row) > 0 and paired_p_value(reference, row, overlap) <= ALPHA for row in scores
+    )
 
 
 def winner(ranking: Ranking) -> int | None:
@@ -95,10 +132,10 @@ def verdict(ranking: Ranking, names: list[str]) -> str:
     if len(best) == 1:
         return f"{best[0]} wins: it beats every other activation tried by more than chance explains."
     if len(best) == len(names):
-        return f"It is a tie: no activation is shown to be worse than {best[0]}, which scored highest."
+        return f"It is a tie: no activation is shown to be worse than {best[0]}, which scored best."
     worse = [names[row] for row in ranking.order if row not in ranking.best]
-    return f"It is a tie between {_listed(best)}, while {_listed(worse)} did worse."
+    return f"It is a tie between {listed(best)}, while {listed(worse)} did worse."
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

@@ -1,94 +1,179 @@
-"""From the trials' outcomes to a Comparison."""
+"""From the trials' outcomes to the findings."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from nonlin.comparison import metrics, statistics
+from nonlin.comparison import metrics, recommendation, statistics
+from nonlin.comparison.findings import FORMAT, REFERENCE_TITLES, TREES, Estimate, Result
 from nonlin.comparison.folds import overlap
-from nonlin.comparison.result import FORMAT, Comparison, Estimate, Result
+from nonlin.comparison.images import Images
+from nonlin.comparison.learners import references
+from nonlin.comparison.result import Comparison
 from nonlin.comparison.statistics import Scores
-from nonlin.comparison.trial import Experiment, Outcome
+from nonlin.comparison.trial import Experiment, Outcome, by_popularity, usual_steps
+from nonlin.function import Activation
+
+
+def no_skill_outcomes(experiment: Experiment) -> list[Outcome]:
+    data, metric = experiment.data, experiment.metric
+    return [
+        Outcome().score(metric, data, fold, metrics.no_skill(metric, data, fold.train, len(fold.test)))
+        for fold in experiment.folds
+    ]
 
 
 def summarise(
     experiment: Experiment,
     names: list[str],
     outcomes: list[list[Outcome]],
-    baseline: Scores,
+    no_skill: list[Outcome],
     splitting: str,
     seed: int,
 ) -> Comparison:
-    data, folds = experiment.data, experiment.folds
+    """`outcomes` has a row for each activation, and then one for each reference."""
+    data, folds, metric, count = experiment.data, experiment.folds, experiment.metric, len(names)
     shared = overlap(folds)
-    tested = len(np.unique(np.concatenate([fold.test for fold in folds]))) if data.classes else None
+    tested = len(np.unique(np.concatenate([fold.test for fold in folds]))) if metric.is_share else None
 
     def estimate(scores: Scores) -> Estimate:
-        return Estimate(float(scores.mean()), *statistics.interval(scores, shared, tested), scores.tolist())
+        interval = statistics.interval(scores, shared, tested, metric.highest)
+        return Estimate(statistics.mean(scores), *interval, scores[:, 0].tolist())
 
-    found = np.array([[outcome.score for outcome in row] for row in outcomes], float)
-    scores = np.where(np.isnan(found), baseline, found)
-    failed = frozenset(np.flatnonzero(np.isnan(found).all(axis=1)).tolist())
+    # A fold in which every run diverged counts as the baseline does.
+    counted = [[a if a.scores else b for a, b in zip(row, no_skill, strict=True)] for row in outcomes]
+    all_scores = np.array([[outcome.scores for outcome in row] for row in counted])
+    scores, baseline = all_scores[:count], np.array([outcome.scores for outcome in no_skill])
+    failed = frozenset(row for row in range(count) if not any(outcome.scores for outcome in outcomes[row]))
     ranking = statistics.rank(scores, baseline, shared, failed)
+    log_losses = _log_loss_scores(counted[:count])
     results = [
-        _result(
-            names[row], estimate(scores[row]), ranking.p_values[row], outcomes[row], experiment.learner.grid
+        Result(
+            **estimate(scores[row]),
+            **_training(outcomes[row], experiment),
+            activation=names[row],
+            p_value=ranking.p_values[row],
+            log_loss=None if log_losses is None else -statistics.mean(log_losses[row]),
+            operations=recommendation.operations(activation),
+            fixed=_fixed(activation),
         )
-        for row in ranking.order
+        for row, activation in enumerate(experiment.activations)
     ]
+    by_reference = {one.name: row for one, row in zip(experiment.references, all_scores[count:], strict=True)}
+    better = [name for name, row in by_reference.items() if statistics.beats_all(row, scores, shared)]
     winner = statistics.winner(ranking)
     return Comparison(
         format=FORMAT,
         task=data.task,
         target=data.target,
-        metric=experiment.metric,
-        rows=len(data.y),
+        metric=metric.name,
+        rows=data.rows,
         columns=data.columns,
         left_out=data.left_out,
-        results=results,
+        results=[results[row] for row in ranking.order],
         baseline=estimate(baseline),
         best=[names[row] for row in ranking.best],
         winner=None if winner is None else names[winner],
-        verdict=statistics.verdict(ranking, names),
+        verdict=statistics.verdict(ranking, names) + _on_references(better),
         seed=seed,
         folds=len(folds),
-        checkpoints=getattr(experiment.learner, "checkpoints", []),
+        checkpoints=experiment.learner.checkpoints,
         method=_method(experiment, splitting, seed),
         notes=[
             *data.notes,
-            *(_divergence(result, len(folds)) for result in results if result.diverged),
+            *(_divergence(results[row], len(folds)) for row in ranking.order if results[row].diverged),
             *_steadily_behind(ranking, names),
         ],
+        **_recommendation(experiment, results, ranking, scores, log_losses, tested),
+        references={name: estimate(row) for name, row in by_reference.items()},
+        better_references=better,
+        is_loss=metric.is_loss,
+        test_rows=data.test_rows,
+        image_shape=list(data.features.shape[1:]) if isinstance(data.features, Images) else None,
     )
 
 
-def _result(
-    name: str, estimate: Estimate, p_value: float, outcomes: list[Outcome], grid: list[dict[str, Any]]
-) -> Result:
-    finished = [outcome for outcome in outcomes if outcome.score is not None]
-    chosen = Counter(outcome.chosen or 0 for outcome in finished).most_common(1)
+def _log_loss_scores(outcomes: list[list[Outcome]]) -> Scores | None:
+    found = [[outcome.log_loss_scores for outcome in row] for row in outcomes]
+    return np.array(found) if all(map(all, found)) else None
+
+
+def _recommendation(
+    experiment: Experiment,
+    results: list[Result],
+    ranking: statistics.Ranking,
+    scores: Scores,
+    log_losses: Scores | None,
+    tested: int | None,
+) -> dict[str, Any]:
+    names, shared, metric = [r.activation for r in results], overlap(experiment.folds), experiment.metric
+    # One that failed in a fold scores so unsteadily that it ties with anything, but it is no use.
+    fewest = min((results[row].failed_folds for row in ranking.best), default=0)
+    dependable = ranking._replace(best=[row for row in ranking.best if results[row].failed_folds == fewest])
+    second_look = None if metric.name == metrics.LOG_LOSS.name else log_losses
+    choice = recommendation.choose(dependable, second_look, [r.operations or 0 for r in results], shared)
+    if choice is None:
+        return {}
+    if len(dependable.best) == 1 < len(ranking.best):
+        choice = choice._replace(decided_by=recommendation.DIVERGENCE)
+    margin = recommendation.margin(choice.row, scores, shared, tested)
+    return {
+        "recommended": names[choice.row],
+        "decided_by": choice.decided_by,
+        "reason": recommendation.reason(choice, dependable, names, metric.title, margin),
+        "margin": margin,
+    }
+
+
+def _on_references(better: list[str]) -> str:
+    if not better:
+        return ""
+    subject = " and ".join(f"the {REFERENCE_TITLES[name]}" for name in better)
+    return f" But {subject} {'are' if TREES in better else 'is'} clearly better than every network."
+
+
+def _training(outcomes: list[Outcome], experiment: Experiment) -> dict[str, Any]:
+    """The fields of a Result that say how its training went."""
+    finished, learner = [outcome for outcome in outcomes if outcome.scores], experiment.learner
+    chosen = by_popularity(outcomes)
     curves = [outcome.curve for outcome in finished if outcome.curve]
-    return Result(
-        **estimate,
-        activation=name,
-        p_value=p_value,
-        params=json.loads(json.dumps(grid[chosen[0][0]], default=_plain)) if chosen else {},
+    learned = [outcome.learned for outcome in finished if outcome.learned]
+    return {
+        "params": _plain(learner.grid[chosen[0]]) if chosen else {},
+        "steps": usual_steps(outcomes, chosen[0], learner.checkpoints) if curves else None,
         # The median, because a worker's first run includes compiling.
-        seconds=float(np.median([outcome.seconds for outcome in finished])) if finished else None,
-        runs=sum(outcome.runs for outcome in outcomes),
-        diverged=sum(outcome.diverged for outcome in outcomes),
-        failed_folds=len(outcomes) - len(finished),
-        dead=_mean(outcome.dead for outcome in finished),
-        saturated=_mean(outcome.saturated for outcome in finished),
-        curve=np.mean(curves, axis=0).tolist() if curves else None,
-    )
+        "seconds": float(np.median([outcome.seconds for outcome in finished])) if finished else None,
+        "runs": sum(outcome.runs for outcome in outcomes),
+        "diverged": sum(outcome.diverged for outcome in outcomes),
+        "failed_folds": len(outcomes) - len(finished),
+        "dead": _mean(outcome.dead for outcome in finished),
+        "saturated": _mean(outcome.saturated for outcome in finished),
+        "curve": np.mean(curves, axis=0).tolist() if curves else None,
+        "learned": {name: _by_layer([fold[name] for fold in learned]) for name in (learned or [{}])[0]},
+    }
+
+
+def _by_layer(folds: list[list[Any]]) -> list[Any]:
+    """The mean over the folds. If a grid gave them different networks, over those with the first's."""
+    alike = [fold for fold in folds if list(map(np.shape, fold)) == list(map(np.shape, folds[0]))]
+    return [np.mean(layer, axis=0).tolist() for layer in zip(*alike, strict=True)]
+
+
+def _fixed(activation: Activation) -> dict[str, Any]:
+    """The formula's numeric parameters that were not to be learned."""
+    return {
+        name: _plain(activation.params[name])
+        for name in activation._learnable
+        if name not in activation.learned
+    }
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
+    """As JSON holds it. It has no infinity, so that becomes text."""
+    text = json.dumps(value, default=lambda one: one.tolist() if hasattr(one, "tolist") else repr(one))
+    return json.loads(text, parse_constant=str)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -116,16 +201,32 @@ def _steadily_behind(ranking: statistics.Ranking, names: list[str]) -> list[str]
 
 
 def _method(experiment: Experiment, splitting: str, seed: int) -> list[str]:
-    guess = "commonest class" if experiment.data.classes else "mean"
+    data, metric = experiment.data, experiment.metric
+    guess = "median" if metric.name == "mae" else "mean"
+    guess = "commonest class, with each class's share as its probability" if data.classes else guess
+    if data.test_rows:
+        design = f"Training was repeated with {len(experiment.folds)} seeds, and scored on a fixed test set"
+        uncertainty = (
+            "add the variance between seeds to that from the choice of test rows, which a bootstrap "
+            "estimates. They hold for this training set."
+        )
+    else:
+        design = f"The rows were split into {splitting}"
+        uncertainty = "use Nadeau and Bengio's correction for overlapping folds."
     return [
-        f"The rows were split into {splitting}. Every activation got the same folds, seeds and budget, "
-        f"from seed {seed}.",
-        "Numbers were standardised, missing ones set to the mean, and categories one-hot encoded, all "
+        f"{design}. Every activation got the same rows, seeds and budget, from seed {seed}.",
+        "Each channel was standardised, with the mean and spread of the training images alone."
+        if isinstance(data.features, Images)
+        else "Numbers were standardised, missing ones set to the mean, and categories one-hot encoded, all "
         "fitted on training rows alone.",
         experiment.learner.describe(),
-        f"A score is the mean {metrics.METRICS[experiment.metric].title} on the test folds. The no-skill "
-        f"baseline always answers the training rows' {guess}.",
-        "The 95% intervals and the paired t-tests use Nadeau and Bengio's correction for overlapping folds. "
-        "Holm's method adjusts the tests for all pairs of activations. A winner must beat the baseline and "
-        "every other activation at the 5% level.",
+        f"A score is the mean {metric.title} on the test rows. The no-skill baseline always answers the "
+        f"training rows' {guess}.",
+        *([references.describe(data)] if experiment.references else []),
+        f"The 95% intervals and the paired t-tests {uncertainty} Holm's method adjusts the tests for all "
+        "pairs of activations. A winner must beat the baseline and every other activation at the 5% level.",
+        "A tie is broken by "
+        + f"the paired log-loss, at the {recommendation.LOG_LOSS_ALPHA:.0%} level, and then by "
+        * (bool(data.classes) and metric.name != metrics.LOG_LOSS.name)
+        + "the arithmetic that an activation and its slope take.",
     ]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import statistics
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.folds import Fold
+from nonlin.comparison.metrics import LOG_LOSS, Metric, Predictions
 from nonlin.function import Activation
 
 
@@ -20,23 +23,47 @@ from nonlin.function import Activation
 class Outcome:
     """Plain data, since the cache stores it as JSON."""
 
-    score: float | None  # None if every run diverged.
-    runs: int
-    diverged: int
-    seconds: float
-    chosen: int | None = None  # The position in the grid of the setting that was scored.
+    runs: int = 0
+    diverged: int = 0
+    scores: list[float] | None = None  # As `Metric.scores` gives them. None if every run diverged.
+    log_loss_scores: list[float] | None = None  # The same for the log-loss, if there are probabilities.
+    seconds: float = 0.0
+    chosen: int = 0  # The position in the grid of the setting that was scored.
     curve: list[float] | None = None  # Validation loss at each checkpoint.
     dead: float | None = None
     saturated: float | None = None
+    learned: dict[str, list[Any]] | None = None  # Each learned parameter's value in each layer.
+
+    def score(self, metric: Metric, data: Dataset, fold: Fold, predictions: Predictions) -> Outcome:
+        self.scores = metric.scores(data, fold, predictions)
+        if predictions.probabilities is not None:
+            self.log_loss_scores = LOG_LOSS.scores(data, fold, predictions)
+        return self
 
 
 class Learner(Protocol):
-    @property
-    def grid(self) -> list[dict[str, Any]]: ...
+    grid: list[dict[str, Any]]
 
-    def run(self, activation: Activation, data: Dataset, fold: Fold, metric: str) -> Outcome: ...
+    @property
+    def checkpoints(self) -> list[int]: ...
 
     def describe(self) -> str: ...
+
+    def bytes_to_train(self, data: Dataset) -> int: ...
+
+    def run(self, activation: Activation, data: Dataset, fold: Fold, metric: Metric) -> Outcome: ...
+
+    def fit(self, activation: Activation, data: Dataset, outcomes: list[Outcome], seed: int) -> Any:
+        """A model that is trained on all the rows, with the settings that these outcomes chose."""
+
+
+class Reference(Protocol):
+    """A model without an activation, which is scored beside the networks."""
+
+    @property
+    def name(self) -> str: ...
+
+    def run(self, data: Dataset, fold: Fold, metric: Metric) -> Outcome: ...
 
 
 @dataclass
@@ -45,7 +72,25 @@ class Experiment:
     folds: list[Fold]
     activations: list[Activation]
     learner: Learner
-    metric: str
+    metric: Metric
+    references: Sequence[Reference] = ()
+    in_one_process: bool = False  # Workers would only take turns on a GPU, each with a copy of everything.
+
+    @property
+    def entrants(self) -> int:
+        return len(self.activations) + len(self.references)
+
+
+def by_popularity(outcomes: list[Outcome]) -> list[int]:
+    """The settings that were scored, from the one that most folds chose."""
+    counts = Counter(outcome.chosen for outcome in outcomes if outcome.scores)
+    return [position for position, _ in counts.most_common()]
+
+
+def usual_steps(outcomes: list[Outcome], position: int, checkpoints: list[int]) -> int:
+    """The median checkpoint that was scored, over the folds that chose this setting."""
+    curves = [outcome.curve for outcome in outcomes if outcome.curve and outcome.chosen == position]
+    return checkpoints[statistics.median_high(curve.index(min(curve)) for curve in curves)]
 
 
 class _SingleThreadedBlas:
@@ -75,12 +120,15 @@ class _SingleThreadedBlas:
                     self._restore()
 
 
-_single_threaded_blas = _SingleThreadedBlas()
+# On one thread, a matrix product rounds alike however many workers there are.
+single_threaded_blas = _SingleThreadedBlas()
 
 
 def run_trial(experiment: Experiment, trial: tuple[int, int]) -> tuple[tuple[int, int], Outcome]:
-    """`trial` is the position of an activation and of a fold."""
-    activation, fold = experiment.activations[trial[0]], experiment.folds[trial[1]]
-    # On one thread, a matrix product rounds alike however many workers there are.
-    with _single_threaded_blas():
-        return trial, experiment.learner.run(activation, experiment.data, fold, experiment.metric)
+    """`trial` is the position of an entrant and of a fold. The references come after the activations."""
+    entrant, count = trial[0], len(experiment.activations)
+    task = experiment.data, experiment.folds[trial[1]], experiment.metric
+    with single_threaded_blas():
+        if entrant < count:
+            return trial, experiment.learner.run(experiment.activations[entrant], *task)
+        return trial, experiment.references[entrant - count].run(*task)

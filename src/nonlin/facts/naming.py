@@ -28,12 +28,17 @@ def example(name: str, missing: Iterable[str]) -> str:
     return name + "".join(f":{parameter}=0.5" for parameter in missing)
 
 
-def elementwise_by_label(wanted: str | Activation | Iterable[str | Activation]) -> dict[str, Any]:
-    """Activations that are ready to call. One string may list several, with commas between."""
+def as_list(wanted: str | Activation | Iterable[str | Activation]) -> list[Activation]:
+    """One string may list several, with commas between."""
     if isinstance(wanted, str):
         wanted = [name for name in wanted.split(",") if name.strip()]
+    return list(map(get, wanted if isinstance(wanted, Iterable) else [wanted]))
+
+
+def elementwise_by_label(wanted: str | Activation | Iterable[str | Activation]) -> dict[str, Any]:
+    """Activations that are ready to call."""
     found: dict[str, Any] = {}
-    for activation in map(get, wanted if isinstance(wanted, Iterable) else [wanted]):
+    for activation in as_list(wanted):
         name = label(activation)
         if not isinstance(activation, Elementwise):
             raise ValueError(f"{name} works on whole rows, and only elementwise activations fit here")

@@ -9,9 +9,10 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 import nonlin
+from nonlin.comparison import metrics
 from nonlin.comparison.dataset import CLASSIFICATION
 from nonlin.comparison.display import wording
-from nonlin.comparison.findings import Findings
+from nonlin.comparison.findings import Estimate, Findings
 from nonlin.plotting import STYLE, line_style
 
 _TEMPLATES = jinja2.Environment(
@@ -57,26 +58,33 @@ def _embedded(figure: Figure | None) -> str | None:
 
 
 def _intervals(comparison: Findings) -> Figure:
-    results, baseline = comparison.results, comparison.baseline
-    figure = Figure((8, 1 + 0.36 * len(results)), layout="constrained")
+    *rows, (_, baseline) = wording.estimates(comparison)
+    count = len(comparison.results)
+    low, high = min(one.low for _, one in rows[:count]), max(one.high for _, one in rows[:count])
+
+    def is_near(estimate: Estimate) -> bool:
+        """Drawing a distant one would squeeze the activations' intervals into a corner."""
+        return low - 1.5 * (high - low) < estimate.score < high + 1.5 * (high - low)
+
+    distant = [(name, one) for name, one in [*rows[count:], (wording.BASELINE, baseline)] if not is_near(one)]
+    rows = [(name, one) for name, one in rows if is_near(one)] if high > low else rows[:count]
+    figure = Figure((8, 1.1 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for row, result in enumerate(results):
-        colour = "#0072b2" if result.activation in comparison.best else "0.5"
-        axes.plot(result.fold_scores, [row] * comparison.folds, "|", color=colour, alpha=0.4, markersize=11)
-        axes.plot([result.low, result.high], [row, row], color=colour, linewidth=2.5)
-        axes.plot(result.score, row, "o", color=colour)
-    axes.set_yticks(range(len(results)), [result.activation for result in results])
-    axes.set_ylim(len(results) - 0.4, -0.6)
+    for row, (name, one) in enumerate(rows):
+        colour = "#d55e00" if row >= count else "#0072b2" if name in comparison.best else "0.5"
+        axes.plot(one.fold_scores, [row] * comparison.folds, "|", color=colour, alpha=0.4, markersize=11)
+        axes.plot([one.low, one.high], [row, row], color=colour, linewidth=2.5)
+        axes.plot(one.score, row, "o", color=colour)
+    axes.set_yticks(range(len(rows)), [name for name, _ in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.grid(False, axis="y")
-    left, right = axes.get_xlim()
-    title = list(wording.table(comparison))[1]
-    if baseline.score > left - (right - left):
+    label = metrics.title(comparison.metric) + ", lower is better" * comparison.is_loss
+    if is_near(baseline):
         axes.axvline(baseline.score, color="0.3", linestyle=":")
-        axes.set_xlabel(f"{title} (dotted: the {wording.BASELINE})")
-    else:  # Drawing so distant a baseline would squeeze the intervals into a corner.
-        axes.set_xlabel(
-            f"{title} (the {wording.BASELINE}, {round(baseline.score, 3) + 0:.3f}, is far to the left)"
-        )
+        label += f" (dotted: the {wording.BASELINE})"
+    if distant:
+        label += "\nOff the chart: " + ", ".join(f"{name} {one.score + 0:.3g}" for name, one in distant)
+    axes.set_xlabel(label)
     return figure
 
 

@@ -23,8 +23,8 @@ def renderable(comparison: Findings) -> Group:
         is_words = heading in ("activation", "standing", "setting")
         table.add_column(heading, justify="left" if is_words else "right", overflow="fold")
     for position, row in enumerate(zip(*columns.values(), strict=True)):
-        is_baseline = position == len(comparison.results)
-        style = "dim" if is_baseline else "bold" if row[0] == comparison.winner else ""
+        is_other = position >= len(comparison.results)
+        style = "dim" if is_other else "bold" if row[0] == comparison.recommended else ""
         table.add_row(*map(literal, row), style=style)
     return Group(
         literal(wording.headline(comparison)),
@@ -33,10 +33,11 @@ def renderable(comparison: Findings) -> Group:
         table,
         "",
         literal(comparison.verdict, "bold"),
+        *[literal(comparison.reason)] * bool(comparison.reason),
     )
 
 
-def as_text(comparison: Findings) -> str:
+def as_text(content: Group) -> str:
     output = io.StringIO()
-    Console(file=output, width=110, color_system=None, force_jupyter=False).print(renderable(comparison))
+    Console(file=output, width=110, color_system=None, force_jupyter=False).print(content)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

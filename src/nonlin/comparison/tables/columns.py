@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from nonlin.comparison.tables import cells
 from nonlin.comparison.tables.numbers import Cells, as_numbers
 
-NUMBER, CATEGORY, DROP = "number", "category", "drop"
+NUMBER: Final = "number"
+CATEGORY: Final = "category"
+DROP: Final = "drop"
 
 _FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:id[\W_])")
@@ -23,10 +25,12 @@ _REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
 class Column(NamedTuple):
     """Numbers, or the codes of categories, with NaN where missing."""
 
-    kind: str
+    kind: Literal["number", "category"]
     values: NDArray[np.float64]
     labels: tuple[str, ...] = ()
     note: str = ""
+    mark: Literal[".", ","] | None = None
+    unit: str = ""
 
     @property
     def levels(self) -> NDArray[np.float64]:
@@ -44,10 +48,14 @@ class Interpreter:
 
     def read(self, column: Cells, kind: str | None = None) -> Column:
         if kind == NUMBER or (kind is None and not column.declared_category):
-            values = as_numbers(column, self.mark, self.separator, required=kind == NUMBER)
-            if values is not None:
-                return Column(NUMBER, values)
+            found = as_numbers(column, self.mark, self.separator, required=kind == NUMBER)
+            if found is not None:
+                return Column(NUMBER, found.values, mark=found.mark, unit=found.unit)
         return categories(column)
+
+
+def without_slips(label: str) -> str:
+    return label.casefold().removesuffix(".")
 
 
 def categories(column: Cells) -> Column:
@@ -59,7 +67,7 @@ def categories(column: Cells) -> Column:
     commonest: dict[str, str] = {}
     meant = {}
     for spelling in sorted(spellings, key=spellings.__getitem__, reverse=True):
-        usual = commonest.setdefault(spelling.casefold().removesuffix("."), spelling)
+        usual = commonest.setdefault(without_slips(spelling), spelling)
         # Case can be the whole meaning of a short code, as in the genotypes AA, Aa and aa.
         is_slip = len(usual) > 2 or usual.lower() == "no" or 10 * spellings[spelling] < spellings[usual]
         meant[spelling] = usual if is_slip else spelling

@@ -37,23 +37,38 @@ def mentions(rows: list[Row], name: str) -> bool:
     return any(row.has(name) for row in rows[:MOST_ROWS_ABOVE])
 
 
-def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> Table:
+class Request(NamedTuple):
+    """What is known of a table before it is read."""
+
+    column: str  # One that it has, by name or position, which helps to find the header and the sheet.
+    header: bool | None = None
+    # Rows for a trained model. There may be just one, and any of them may be nearly or wholly empty.
+    new_rows: bool = False
+    names: tuple[str, ...] = ()  # The columns that the model needs, if it knows them by name.
+
+
+def arrange(rows: list[Row], request: Request, padded: bool) -> Table:
     """`padded` says that a short row just ends in empty cells, as in a spreadsheet."""
-    if not rows:
+    filled = [row for row in rows if row.filled] if request.new_rows else rows
+    if not filled:
         raise ValueError("the file is empty")
-    if max(len(row.filled) for row in rows[: 2 * MOST_ROWS_ABOVE]) < 2:
+    if not request.new_rows and max(len(row.filled) for row in rows[: 2 * MOST_ROWS_ABOVE]) < 2:
         raise ValueError("the table has one column: separate columns by commas, semicolons or tabs")
-    start, is_header = _top(rows, target, header)
-    notes = [f"Skipped what is above row {rows[start].number}."] if start else []
-    names = rows[start].cells if is_header else ()
-    body = [row for row in rows[start + is_header :] if row.cells != names and not _is_comment(row)]
+    start, is_header = _top_of_new(filled, request) if request.new_rows else _top(rows, *request[:2])
+    top = filled[start]
+    notes = [f"Skipped what is above row {top.number}."] if start else []
+    names = top.cells if is_header else ()
+    first = top.number + is_header if start or is_header else 0
+    body = _without_clutter([row for row in rows if row.number >= first], top, is_header, padded, notes)
     if is_header and not padded and _has_row_names(body, len(names)):
         body = [Row(row.number, row.cells[1:]) for row in body]
         notes.append("Skipped the first cell of each row, which is a row name with no heading.")
     if is_header and len(body) > 1 and _holds_units(body):
         notes.append(f"Skipped row {body.pop(0).number}, which looks like units.")
-    while len(body) > 1 and _is_footer(body):
-        last = body.pop()
+    while (
+        len(body) > 1 and (end := _last_filled(body)) and _is_footer(body[: end + 1], request, Row(0, names))
+    ):
+        last, body = body[end], body[:end]
         notes.append(f"Skipped row {last.number}, below the data: {cells.quoted(last.filled[0])}.")
     if not body:
         raise ValueError("the table has a header but no rows")
@@ -67,8 +82,48 @@ def arrange(rows: list[Row], target: str, header: bool | None, padded: bool) -> 
     if not is_header:
         notes.append("The table has no header, so its columns are numbered from 1.")
     # Empty columns at the sides are margins. Those within count as positions.
-    frame = frame.loc[:, used[0] : used[-1]]
-    return Table(frame.iloc[1:].set_axis(column_names(frame.iloc[0]), axis=1), notes)
+    if is_header or not request.new_rows:  # In a few new rows, a real column may well be empty.
+        frame = frame.loc[:, used[0] : used[-1]]
+    frame = frame.iloc[1:].set_axis(column_names(frame.iloc[0]), axis=1)
+    return Table(frame, notes, named=is_header, from_cells=True)
+
+
+def _without_clutter(rows: list[Row], top: Row, is_header: bool, padded: bool, notes: list[str]) -> list[Row]:
+    """Leaves out comments, repeats of the header and empty lines, and adds a note on the first two."""
+    if len(top.cells) == 1:  # In a single column, an empty line is an empty cell, except at the end.
+        rows = [Row(row.number, row.cells or [""]) for row in rows[: _last_filled(rows) + 1]]
+    kept, skipped = [], []
+    for row in rows:
+        if (is_header and row.cells == top.cells) or (len(top.cells) > 1 and _is_comment(row)):
+            skipped.append(row.number)
+        elif padded or row.filled or len(row.cells) >= len(top.cells):
+            kept.append(row)
+    if skipped:
+        listing = ", ".join(map(str, skipped[:5])) + (", ..." if len(skipped) > 5 else "")
+        notes.append(
+            f"Skipped comments or repeats of the header, in row{'s' * (len(skipped) > 1)} {listing}."
+        )
+    return kept
+
+
+def _last_filled(rows: list[Row]) -> int:
+    return next((index for index in reversed(range(len(rows))) if rows[index].filled), 0)
+
+
+def _top_of_new(rows: list[Row], request: Request) -> tuple[int, bool]:
+    """A few rows say little about their layout, but the model's names show where the header is."""
+    wanted, top = set(map(cells.folded, request.names)), rows[:MOST_ROWS_ABOVE]
+    found = [len(wanted.intersection(map(cells.folded, row.cells))) for row in top]
+    if max(found) and request.header is not False:
+        return found.index(max(found)), True
+    # Without the names, a model that knows some takes its columns by position only if it is told to.
+    header = True if wanted and request.header is None else request.header
+    start, is_header = _top(rows, "1", header) if len(rows) > 1 else (0, bool(header))
+    return (
+        (start, True)
+        if is_header
+        else (next((i for i, row in enumerate(top) if len(row.cells) > 1), 0), False)
+    )
 
 
 def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
@@ -142,11 +197,18 @@ def _is_comment(row: Row) -> bool:
     return len(row.cells) == 1 and str(row.cells[0]).startswith("#")
 
 
-def _is_footer(body: list[Row]) -> bool:
+def _is_footer(body: list[Row], request: Request, header: Row) -> bool:
     """Whether the last row is a remark or a summary, under a label that is not one of the data's."""
     *data, last = body
     position, label = next((i, cell) for i, cell in enumerate(last.cells) if not cells.is_blank(cell))
     remark = len(last.filled) == 1 and len(data[len(data) // 2].filled) > 2 and not cells.quantity(label)
+    if (
+        request.new_rows
+    ):  # A row with a single cell may be one to predict for, so a remark must look like one.
+        is_needed = cells.folded(header.at(position)) in map(cells.folded, request.names)
+        is_sentence = len(cells.text(label).split()) > 2 or ":" in cells.text(label)
+        remark = len(last.filled) == 1 < len(data[0].cells) and is_sentence and not cells.is_date(label)
+        remark = remark and (not is_needed or all(cells.quantity(row.at(position)) for row in data[:1]))
     summary = _SUMMARY.fullmatch(cells.text(label)) is not None
     return (remark or summary) and all(row.at(position) != label for row in data)
 

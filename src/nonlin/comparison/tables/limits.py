@@ -1,5 +1,7 @@
 """How large a table may be."""
 
+import math
+
 MOST_BYTES = 100_000_000
 MOST_DECODED_BYTES = 500_000_000
 MOST_DECODING_MEMORY = 1_500_000_000
@@ -9,6 +11,7 @@ MOST_CELLS = 10_000_000
 MOST_LEVELS = 100  # The categories that one column may have. Any rarer ones share one input.
 MOST_INPUTS = 5_000
 MOST_ENCODED_CELLS = 100_000_000
+MOST_IMAGE_VALUES = 2_000_000_000
 
 
 def check_bytes(size: int, what: str = "the file") -> None:
@@ -39,6 +42,15 @@ def check_encoded(rows: int, inputs: int) -> None:
         raise ValueError(
             f"the categories make {inputs:,} inputs, over the limit of {most:,} for {rows:,} rows: "
             "drop some columns that have many"
+        )
+
+
+def check_images(shape: tuple[int, ...]) -> None:
+    check_shape(math.prod(shape[:1]), 0)
+    if math.prod(shape) > MOST_IMAGE_VALUES:
+        raise ValueError(
+            f"images of shape {shape} are over the limit of {MOST_IMAGE_VALUES:,} values: "
+            "use a sample of them, or smaller ones"
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -65,11 +65,25 @@ class Cells:
         return {"," if q.with_point is None else "." for q in readings if None in q}
 
 
+class Numbers(NamedTuple):
+    values: NDArray[np.float64]  # NaN where missing.
+    mark: Literal[".", ","] | None  # The decimal mark, if anything showed it or depended on it.
+    unit: str
+
+
 def as_numbers(
-    column: Cells, file_mark: str | None, separator: str | None, required: bool = False
-) -> NDArray[np.float64] | None:
-    """The column's numbers, with NaN for missing ones, or None if it holds something else."""
-    values = column.distinct
+    column: Cells,
+    file_mark: str | None,
+    separator: str | None,
+    required: bool = False,
+    expected_unit: str | None = None,
+) -> Numbers | None:
+    """The column's numbers, or None if it holds something else.
+
+    `expected_unit` is given for new rows, whose numbers must be on the scale that a model was trained on.
+    """
+    values, unit = column.distinct, ""
+    used_mark: Literal[".", ","] | None = None
     if not column.typed:
         read = {
             index: quantity
@@ -78,8 +92,11 @@ def as_numbers(
         }
         if not required and not _is_numeric(column, read):
             return None
-        found = _in_one_unit(column, read)
-        by_comma = _decimal_mark(column, found, file_mark, separator) == ","
+        found = _in_one_unit(column, read) if expected_unit is None else _in_unit(column, read, expected_unit)
+        unit = next((quantity.unit for quantity in found.values()), "")
+        by_comma = _decimal_mark(column, found, file_mark, separator, expected_unit is None) == ","
+        if file_mark or any(q.with_point != q.with_comma for q in found.values()):
+            used_mark = "," if by_comma else "."
         values = [found[index][by_comma] if index in found else np.nan for index in range(len(values))]
         if None in values:
             mark = "comma" if by_comma else "point"
@@ -88,7 +105,8 @@ def as_numbers(
             )
     if (huge := np.flatnonzero(np.abs(np.array(values, float)) > _LARGEST)).size:
         column.refuse(huge[0], "is infinite or too large to train on: correct it, or leave the cell empty")
-    return np.asarray(column.spread(values, np.nan) + 0.0, float)  # Adding 0 turns -0 into 0.
+    # Adding 0 turns -0 into 0.
+    return Numbers(np.asarray(column.spread(values, np.nan) + 0.0, float), used_mark, unit)
 
 
 def _is_numeric(column: Cells, read: dict[int, Quantity | None]) -> bool:
@@ -119,8 +137,19 @@ def _in_one_unit(column: Cells, read: dict[int, Quantity | None]) -> dict[int, Q
     return {index: quantity for index, quantity in read.items() if quantity}
 
 
+def _in_unit(column: Cells, read: dict[int, Quantity | None], unit: str) -> dict[int, Quantity]:
+    for index, quantity in read.items():
+        if quantity is None or quantity.unit not in (unit, ""):
+            column.refuse(
+                index,
+                f"is not a {f'number in {unit!r}' if unit else 'plain number'}, as in the training rows: "
+                "correct it, or leave the cell empty",
+            )
+    return {index: quantity for index, quantity in read.items() if quantity}
+
+
 def _decimal_mark(
-    column: Cells, found: dict[int, Quantity], file_mark: str | None, separator: str | None
+    column: Cells, found: dict[int, Quantity], file_mark: str | None, separator: str | None, any_scale: bool
 ) -> str:
     only_point = sum(column.counts[index] for index, q in found.items() if q.with_comma is None)
     only_comma = sum(column.counts[index] for index, q in found.items() if q.with_point is None)
@@ -130,7 +159,7 @@ def _decimal_mark(
         return file_mark
     doubtful = [index for index, q in found.items() if q.with_point != q.with_comma]
     # If every number is in doubt, the readings differ by a factor that scaling removes.
-    if doubtful and len(doubtful) < len(found) and separator != ",":
+    if doubtful and (len(doubtful) < len(found) or not any_scale) and separator != ",":
         for index in doubtful:
             if separator == ";" or "," in cells.text(column.distinct[index]):
                 readings = " or ".join(f"{value:g}" for value in found[index][:2])

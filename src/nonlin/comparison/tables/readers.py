@@ -16,7 +16,7 @@ import pandas as pd
 
 from nonlin.comparison.tables import cells, layout, limits
 from nonlin.comparison.tables.decoding import decoded
-from nonlin.comparison.tables.layout import Row
+from nonlin.comparison.tables.layout import Request, Row
 from nonlin.comparison.tables.table import Table, from_frame
 
 BUNDLED = {"digits": "digit"}  # Each bundled table, and its column to predict.
@@ -30,8 +30,7 @@ def is_bundled(source: str) -> bool:
     return source in BUNDLED and not Path(source).is_file()
 
 
-def read(source: str, target: str, *, header: bool | None = None, sheet: str | None = None) -> Table:
-    """`target` helps to find the header and the sheet. `header` settles whether there is one."""
+def read(source: str, request: Request, sheet: str | None = None) -> Table:
     if is_bundled(source):
         return _digits()
     if re.match(r"[a-z][a-z0-9+.-]+://", source, re.IGNORECASE):
@@ -46,10 +45,10 @@ def read(source: str, target: str, *, header: bool | None = None, sheet: str | N
         raise ValueError("the file is empty")
     limits.check_bytes(path.stat().st_size)
     if suffix in _WORKBOOKS:
-        return _workbook(path, target, header, sheet)
+        return _workbook(path, request, sheet)
     if sheet is not None:
         raise ValueError("--sheet applies to workbooks only")
-    return _parquet(path) if suffix in (".parquet", ".pq") else _delimited(path, target, header)
+    return _parquet(path) if suffix in (".parquet", ".pq") else _delimited(path, request)
 
 
 def _digits() -> Table:
@@ -58,12 +57,12 @@ def _digits() -> Table:
     return from_frame(load_digits(as_frame=True).frame.rename(columns={"target": BUNDLED["digits"]}))
 
 
-def _collected(rows: Iterable[Row]) -> list[Row]:
-    """The rows that are not empty. Reading stops with an error as soon as they pass a limit."""
+def _collected(rows: Iterable[Row], keep_empty: bool = False) -> list[Row]:
+    """By default, the rows that are not empty. Reading stops with an error as soon as they pass a limit."""
     kept: list[Row] = []
     widest = 0
     for row in rows:
-        if not all(map(cells.is_blank, row.cells)):
+        if keep_empty or not all(map(cells.is_blank, row.cells)):
             kept.append(row)
             if len(row.cells) > widest or len(kept) % 1024 == 0:
                 widest = max(widest, len(row.cells))
@@ -71,7 +70,7 @@ def _collected(rows: Iterable[Row]) -> list[Row]:
     return kept
 
 
-def _delimited(path: Path, target: str, header: bool | None) -> Table:
+def _delimited(path: Path, request: Request) -> Table:
     import charset_normalizer
 
     readings = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
@@ -82,7 +81,7 @@ def _delimited(path: Path, target: str, header: bool | None) -> Table:
     csv.field_size_limit(limits.MOST_BYTES)  # By default, a long text in one cell is an error.
     content = str(text).removeprefix("\N{BYTE ORDER MARK}")
     separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(content[:500_000], candidate))
-    table = layout.arrange(_collected(_records(content, separator)), target, header, padded=False)
+    table = layout.arrange(_collected(_records(content, separator), request.new_rows), request, padded=False)
     table.separator = separator
     return table
 
@@ -160,14 +159,21 @@ def _series(column: Any) -> pd.Series:
     return pd.Series([cells.Unreadable(str(column.type))] * len(column))
 
 
-def _workbook(path: Path, target: str, header: bool | None, wanted: str | None) -> Table:
+def _workbook(path: Path, request: Request, wanted: str | None) -> Table:
     sheets = _sheets(path, wanted)
     # A sheet of notes may mention the target too, but is not the length of a table.
-    tables = {name: rows for name, rows in sheets.items() if len(rows) > layout.FEWEST_ROWS} or sheets
-    fitting = [name for name, rows in tables.items() if layout.mentions(rows, target)] or list(tables)
+    fewest = 0 if request.new_rows else layout.FEWEST_ROWS
+    tables = {name: rows for name, rows in sheets.items() if len(rows) > fewest} or sheets
+    fitting = [name for name, rows in tables.items() if layout.mentions(rows, request.column)] or list(tables)
     if len(fitting) > 1:
         raise ValueError(f"the sheets {', '.join(map(cells.quoted, fitting))} all fit: choose with --sheet")
-    table = layout.arrange(sheets[fitting[0]] if fitting else [], target, header, padded=True)
+    rows = sheets[fitting[0]] if fitting else []
+    if request.new_rows and rows:  # The empty rows among them were never decoded.
+        by_number = {row.number: row for row in rows}
+        rows = _collected(
+            (by_number.get(n, Row(n, ())) for n in range(rows[0].number, rows[-1].number + 1)), True
+        )
+    table = layout.arrange(rows, request, padded=True)
     if len(sheets) > 1:
         table.notes.insert(0, f"Read the sheet {cells.quoted(fitting[0])}.")
     return table

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from nonlin.comparison.tables import cells
+from nonlin.comparison.tables import cells, limits
 from nonlin.function.parameters import nearest
 
 
@@ -20,6 +21,8 @@ class Table:
     frame: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     separator: str | None = None  # A text file's separator, which hints at its decimal mark.
+    named: bool = True  # Whether it came with names for its columns.
+    from_cells: bool = False  # Whether it was found among the rows of a text file or a sheet.
 
     def listing(self) -> str:
         names = self.frame.columns
@@ -63,4 +66,25 @@ def column_names(header: Iterable[Any]) -> list[str]:
 
 def from_frame(frame: pd.DataFrame, named: bool = True) -> Table:
     names = column_names(frame.columns if named else [None] * frame.shape[1])
-    return Table(frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1)))
+    return Table(frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1)), named=named)
+
+
+def as_table(X: Any, role: str = "X") -> Table:
+    """From any library's data frame, a dense or sparse matrix, or a list of rows or of dictionaries."""
+    if hasattr(X, "toarray"):
+        limits.check_shape(*X.shape)
+        X = X.toarray()
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        X = pd.DataFrame(X)
+    if hasattr(X, "columns"):
+        if not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame({name: np.asarray(X[name]) for name in getattr(X, "column_names", X.columns)})
+        limits.check_shape(*X.shape)
+        return from_frame(X)
+    X = np.asarray(X, dtype=object if isinstance(X, list) else None)
+    if X.ndim != 2:
+        raise ValueError(f"{role} must have rows and columns, but its shape is {X.shape}")
+    limits.check_shape(*X.shape)
+    table = from_frame(pd.DataFrame(X).infer_objects(), named=False)
+    table.frame = table.frame.astype(dict.fromkeys(table.frame.select_dtypes(["number", "bool"]), float))
+    return table

@@ -1,0 +1,168 @@
+"""How a table's columns were read, kept so that new rows can be read in the same way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nonlin.comparison import images
+from nonlin.comparison.tables import cells, columns
+from nonlin.comparison.tables.cells import quoted
+from nonlin.comparison.tables.columns import CATEGORY, Interpreter
+from nonlin.comparison.tables.numbers import Cells, as_numbers, unusable_type
+from nonlin.comparison.tables.table import Table, as_table
+from nonlin.function.parameters import nearest
+
+UNKNOWN = -1  # The code of a category that the training rows did not have.
+
+Label = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: Literal["number", "category"]
+    codes: dict[str, int] = field(default_factory=dict)  # Of a category's labels.
+    mark: Literal[".", ","] | None = None  # The decimal mark and the unit that its numbers were written with.
+    unit: str = ""
+
+    def read(self, column: Cells, interpreter: Interpreter, same_format: bool) -> NDArray[np.float64]:
+        """Numbers or codes, with NaN where missing. `same_format` lets the old mark settle a doubt."""
+        if self.kind == CATEGORY:
+            code_of = self._matcher()
+            return column.spread(map(code_of, column.distinct), np.nan).astype(float)
+        mark = interpreter.mark or (self.mark if same_format else None)
+        found = as_numbers(column, mark, interpreter.separator, required=True, expected_unit=self.unit)
+        assert found is not None
+        return found.values
+
+    def _matcher(self) -> Callable[[Any], int]:
+        """A cell is the label that it spells, or else the only one that differs just in how it is written."""
+        alike = defaultdict(list)
+        for label, code in self.codes.items():
+            alike[_plain(label)].append(code)
+
+        def code_of(cell: Any) -> int:
+            if (written := cells.text(cell)) in self.codes:
+                return self.codes[written]
+            candidates = alike.get(_plain(written), [])
+            return candidates[0] if len(candidates) == 1 else UNKNOWN
+
+        return code_of
+
+
+def _plain(label: str) -> str | float:
+    """A label without its case. As a number, 3 is the same label as 3.0."""
+    quantity = cells.quantity(label)
+    if quantity and quantity.with_point is not None and not quantity.unit and abs(quantity.with_point) < 1e15:
+        return quantity.with_point
+    return columns.without_slips(label)
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: list[Feature]  # In the order of a Dataset's features. Images have none.
+    target: Feature
+    classes: list[Label]  # By code, as they were in the target. Regression has none.
+    header: list[str]  # All the table's columns, used or not.
+    named: bool = True  # Whether those are real names. If not, columns are matched by position.
+    group: str | None = None
+    separator: str | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The classes as an array, in which mixed types stay as they are."""
+        return np.array(self.classes, object if len(set(map(type, self.classes))) > 1 else None)
+
+    @property
+    def class_order(self) -> list[int]:
+        """The codes in the order of the sorted classes, which is the one that scikit-learn's users expect."""
+        keys = [(isinstance(label, str), label) for label in self.classes]
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    def read(self, X: Any, decimal: str | None = None, role: str = "X") -> tuple[NDArray[Any], list[str]]:
+        """The features of new rows, and remarks on any cells that were empty or unknown."""
+        if self.image_shape is not None:
+            array = images.checked(X.frame if isinstance(X, Table) else X, role)
+            if array.shape[1:] != self.image_shape:
+                raise ValueError(
+                    f"{role} must hold images of shape {self.image_shape}, not {array.shape[1:]}"
+                )
+            return array, []
+        table = X if isinstance(X, Table) else as_table(X, role)
+        names = self._matched(table)
+        values = self.read_columns(table, dict(zip(names, self.features, strict=True)), decimal)
+        return values, _remarks(table, names, self.features, values)
+
+    def read_columns(
+        self, table: Table, features: dict[str, Feature], decimal: str | None
+    ) -> NDArray[np.float64]:
+        """`features` has the table's own names as keys."""
+        for name in features:
+            if type_name := unusable_type(table.frame[name]):
+                raise ValueError(f"column {quoted(name)} has the type {type_name}, not numbers or labels")
+        raw = [Cells(table.frame[name]) for name in features]
+        interpreter = Interpreter(raw, table.separator, decimal)
+        same_format = table.separator in (self.separator, None)
+        pairs = zip(features.values(), raw, strict=True)
+        return np.column_stack([feature.read(column, interpreter, same_format) for feature, column in pairs])
+
+    def _matched(self, table: Table) -> list[str]:
+        """For each feature, the name of its column in this table."""
+        given: list[str] = list(table.frame.columns)
+        if not (self.named and table.named):
+            return self._by_position(given)
+        found, missing = [], []
+        others = [name for name in given if name not in self.header]
+        for name in (feature.name for feature in self.features):
+            alike = [name] if name in given else [o for o in others if cells.folded(o) == cells.folded(name)]
+            if len(alike) > 1 or (alike and f"{alike[0]} (2)" in others):
+                raise ValueError(f"several columns are named {quoted(name)}: rename all but the one to use")
+            found += alike
+            missing += [] if alike else [name]
+        if missing:
+            listing = ", ".join(map(quoted, missing[:12])) + (", ..." if len(missing) > 12 else "")
+            close = nearest(missing[0], others) if len(missing) == 1 else ""
+            raise ValueError(
+                f"the table lacks the column{'s' * (len(missing) > 1)} {listing}, which the model needs"
+                + (close.replace("did you mean", "is it") or f"; it has {table.listing()}")
+            )
+        return found
+
+    def _by_position(self, given: list[str]) -> list[str]:
+        """The columns come in the order of the training table, perhaps without its target and group."""
+        for absent in ((), (self.target.name,), (self.target.name, self.group)):
+            expected = [name for name in self.header if name not in absent]
+            if len(expected) == len(given):
+                return [given[expected.index(feature.name)] for feature in self.features]
+        advice = f"name them, as in {quoted(self.features[0].name)}" if self.named else "keep their order too"
+        raise ValueError(
+            f"the rows have {len(given)} columns, where the model was trained on {len(expected)} besides "
+            f"the target: {advice}"
+        )
+
+
+def _remarks(table: Table, names: list[str], features: list[Feature], values: NDArray[Any]) -> list[str]:
+    remarks = []
+    for name, feature, column in zip(names, features, values.T, strict=True):
+        if feature.kind == CATEGORY and (new := np.flatnonzero(column == UNKNOWN)).size:
+            remarks.append(
+                f"In {quoted(name)}, {counted_rows(new.size)} a category that the model does not know, "
+                f"such as {quoted(table.frame[name].iloc[new[0]])} in row {table.frame.index[new[0]]}."
+            )
+    if (gaps := np.flatnonzero(np.isnan(values).any(axis=1))).size:
+        remarks.append(
+            f"{counted_rows(gaps.size)} empty cells, which were treated as in training. "
+            f"The first is row {table.frame.index[gaps[0]]}."
+        )
+    return remarks
+
+
+def counted_rows(count: int) -> str:
+    return "1 row has" if count == 1 else f"{count:,} rows have"
