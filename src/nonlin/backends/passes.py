@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nonlin.graph.nodes import REDUCTIONS, Node, const, walk
+from nonlin.graph.nodes import POSITIONAL, REDUCTIONS, Node, const, walk
 
 _WORTH_STASHING = 16  # nodes
 
@@ -18,7 +18,7 @@ class Pass:
     known: list[Node] = field(default_factory=list)  # The values for each row that it reads.
     kept: list[Node] = field(default_factory=list)  # The values for each row that are computed after it,
     known_after: list[Node] = field(default_factory=list)  # and what they are computed from.
-    ranks: list[Node] = field(default_factory=list)
+    counters: list[Node] = field(default_factory=list)  # What follows from an entry's place in its row.
     settling: list[Node] = field(default_factory=list)  # The pass repeats until these have settled.
     reads_stash: bool = False
     writes_stash: bool = False
@@ -43,7 +43,7 @@ def plan_passes(
     along_row, per_row = set(leaves), set(per_row_leaves)
     for node in nodes:
         depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
-        if node.op not in REDUCTIONS and not along_row.isdisjoint(node.args):
+        if node.op in POSITIONAL or (node.op not in REDUCTIONS and not along_row.isdisjoint(node.args)):
             along_row.add(node)
         elif node.op in REDUCTIONS or not per_row.isdisjoint(node.args):
             per_row.add(node)
@@ -67,7 +67,7 @@ def plan_passes(
         computed = walk(roots[index], available)
         read = _inputs_of(computed, roots[index])
         step.leaves = [node for node in computed if node in leaves]
-        step.ranks = [node for node in computed if node.op == "row_rank"]
+        step.counters = [node for node in computed if node.op in POSITIONAL]
         step.settling = [node for node in nodes if node.op == "row_settled" and depth[node] == index + 1]
         step.known = [node for node in read if node in per_row]
         step.writes_stash, step.reads_stash = index == first, index > first and stashed in read
@@ -88,6 +88,7 @@ def _inputs_of(computed: list[Node], roots: list[Node]) -> list[Node]:
 
 def _best_stash(roots: list[list[Node]], per_row: set[Node]) -> tuple[Node, int] | None:
     """The value that spares later passes the most work, and the first pass that computes it."""
+    roots = [[root.args[0] if root.op == "unless_nan" else root for root in wanted] for wanted in roots]
     computed = [walk(wanted, per_row) for wanted in roots]
     first = {node: index for index, nodes in reversed(list(enumerate(computed))) for node in nodes}
 

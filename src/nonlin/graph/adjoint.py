@@ -181,7 +181,7 @@ def _chained(grad: Node, slope: Node) -> Node:
     """grad * slope, except that a flat branch passes nothing, even of an infinite or NaN gradient."""
     if slope.is_const(0):
         return ZERO
-    if slope.op == "where" and any(branch.op == "const" for branch in slope.args[1:]):
+    if slope.op == "where" and any(branch.is_const(0) or branch.is_const(1) for branch in slope.args[1:]):
         condition, chosen, otherwise = slope.args
         return p.where(condition, _chained(grad, chosen), _chained(grad, otherwise))
     product = grad * slope

@@ -20,6 +20,7 @@ from nonlin.graph.simplification import simplified
 BASIC = frozenset(
     {"input", "mask", "param", "const", "add", "sub", "mul", "div", "neg", "abs", "sqrt", "copysign"}
     | {"rint", "floor", "lt", "le", "eq", "isnan", "and", "or", "not", "where", "row_sum", "row_max"}
+    | {"row_position"}
 )
 
 _MODERATE = 2.0**30  # Products of a few such numbers are still finite.

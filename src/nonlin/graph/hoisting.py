@@ -2,21 +2,42 @@
 
 The chain rule leaves such factors, like a layer norm's 1 / deviation, inside each element's term. Taken out,
 they are computed once for each row, and a sum no longer waits for another pass to supply them.
+
+The products that remain guard against 0 * inf, which doubles their cost. So each term or output that has
+them becomes `unless_nan(plain, guarded)`: a kernel computes the second only if the first comes out as NaN.
+The plain form also spares each element a division by what its row shares.
 """
 
 from collections.abc import Collection, Sequence
 
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import REDUCTIONS, Node, const, rewrite, walk
+from nonlin.graph.nodes import POSITIONAL, REDUCTIONS, Node, apply, const, rewrite, walk
 from nonlin.graph.simplification import simplified
 
 _ONE = const(1.0)
+
+_PLAIN = {"times": "mul", "divide_no_nan": "div"}  # These differ only where the plain one gives NaN.
+# For each operation, the positions of the arguments whose NaN it passes on, if it uses them at all.
+_PASSING_NAN = {
+    **dict.fromkeys(("add", "sub", "mul", "div", *_PLAIN), (0, 1)),
+    **dict.fromkeys(("neg", "nan_guard", "derived_as", "with_slope", "stop_gradient"), (0,)),
+    "where": (1, 2),
+}
 
 
 def hoisted(roots: Sequence[Node], varying_leaves: Collection[Node]) -> list[Node]:
     """The graph, given the leaves that change along a row. Only the chain rule's products are regrouped."""
     hoister = _Hoister(varying_leaves)
-    return rewrite(rewrite(roots, hoister.regrouped), hoister.cheapened)
+    return hoister.with_plain_forms(rewrite(roots, hoister.regrouped))
+
+
+def _by_reciprocal(a: Node, b: Node) -> Node:
+    """a / b, with one division for the whole row. It is NaN if any step is infinite.
+
+    Correcting by the exact remainder (Markstein, 1990) gives the quotient's own digits, so a / a is 1.
+    """
+    rough = a * (1 / b)
+    return p.fma(-p.fma(rough, b, -a), 1 / b, rough)
 
 
 class _Hoister:
@@ -27,7 +48,8 @@ class _Hoister:
     def varies(self, root: Node) -> bool:
         """Whether it changes along a row."""
         for node in walk([root], known=self.varying):
-            self.varying[node] = node.op not in REDUCTIONS and any(self.varying[arg] for arg in node.args)
+            inherited = node.op not in REDUCTIONS and any(self.varying[arg] for arg in node.args)
+            self.varying[node] = inherited or node.op in POSITIONAL
         return self.varying[root]
 
     def regrouped(self, node: Node) -> Node:
@@ -72,6 +94,25 @@ class _Hoister:
                 rest, factor = self.split(a)
                 return p.where(condition, rest, zero), factor
         return node, _ONE
+
+    def with_plain_forms(self, roots: Sequence[Node]) -> list[Node]:
+        guarded: dict[Node, Node] = {}
+        plain: dict[Node, Node] = {}
+
+        def either(node: Node) -> Node:
+            same = plain[node] is guarded[node]
+            return guarded[node] if same else apply("unless_nan", plain[node], guarded[node])
+
+        for node in walk(roots):
+            args = [either(arg) if node.op in REDUCTIONS else guarded[arg] for arg in node.args]
+            plain[node] = guarded[node] = self.cheapened(node.with_args(args))
+            if node.op in _PASSING_NAN and self.varies(node):
+                for position in _PASSING_NAN[node.op]:
+                    args[position] = plain[node.args[position]]
+                plain[node] = simplified(apply(_PLAIN.get(node.op, node.op), *args, value=node.value))
+                if plain[node].op == "div" and not self.varies(node.args[1]):
+                    plain[node] = _by_reciprocal(*args)
+        return list(map(either, roots))
 
     def cheapened(self, node: Node) -> Node:
         """`times` as one masked product, which takes fewer instructions but loses the sign of a zero."""

@@ -12,6 +12,8 @@ NodeOrNumber: TypeAlias = "Node | float"
 
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not", "isnan", "mask", "row_first", "rarely"})
 REDUCTIONS = frozenset({"row_sum", "row_max"})
+# What depends on an entry's place, and so changes along a row even if its argument does not.
+POSITIONAL = frozenset({"row_position", "row_rank", "row_first"})
 ROW_SCANS = frozenset({"row_first", "row_level"})  # Searches along a row. GPU kernels lack them.
 
 

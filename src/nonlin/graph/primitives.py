@@ -42,6 +42,7 @@ stop_gradient = _unary("stop_gradient")  # x, with no derivative
 rarely = _unary("rarely")  # a condition, with the hint that it is nearly always false
 row_sum = _unary("row_sum")
 row_max = _unary("row_max")  # may skip NaN
+row_position = _unary("row_position")  # 0, 1, 2 and so on, along the argument's row
 
 equal = _binary("eq")
 minimum = _binary("min")

@@ -57,6 +57,7 @@ class Operations(Framework):
             "const": lambda value: jnp.asarray(value, bool if isinstance(value, bool) else x.dtype),
             "row_sum": lambda a: self.spread(a, x).sum(axis, keepdims=True),
             "row_max": lambda a: self.spread(a, x).max(axis, keepdims=True, initial=-jnp.inf),
+            "row_position": lambda _: _counts(x, axis) - 1,
             "row_sorted": lambda a: jnp.sort(self.spread(a, x), axis, stable=False),
             "row_cumsum": lambda a: jnp.cumsum(self.spread(a, x), axis) if a.ndim else a * _counts(x, axis),
         }

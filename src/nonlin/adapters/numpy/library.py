@@ -24,6 +24,8 @@ def library(dtype: DType, shape: Shape, axis: int | None) -> Library:
     if axis is None:
         return _ELEMENTWISE | {"const": const}
 
+    after_row = [1] * (len(shape) - 1 - axis)
+
     def full(x: Any) -> Array:
         return np.broadcast_to(x, shape)
 
@@ -36,6 +38,7 @@ def library(dtype: DType, shape: Shape, axis: int | None) -> Library:
         "const": const,
         "row_sum": row_sum,
         "row_max": lambda x: full(x).max(axis, keepdims=True, initial=-np.inf),
+        "row_position": lambda _: np.arange(shape[axis], dtype=dtype).reshape(-1, *after_row),
         "row_sorted": lambda x: np.sort(full(x), axis),
         "row_cumsum": lambda x: np.cumsum(full(x), axis, np.float64).astype(dtype),
     }

@@ -102,6 +102,7 @@ class Operations(Arrays):
             "const": lambda value: tf.constant(value, bool if isinstance(value, bool) else x.dtype),
             "row_sum": lambda a: self._added(tf.reduce_sum, self.spread(a, x), axis, keepdims=True),
             "row_max": lambda a: tf.reduce_max(self.spread(a, x), axis, keepdims=True),
+            "row_position": lambda _: _positions(x, axis),
             "row_sorted": lambda a: tf.sort(self.spread(a, x), axis),
             "row_cumsum": lambda a: self._added(tf.cumsum, self.spread(a, x), axis),
         }
@@ -110,6 +111,11 @@ class Operations(Arrays):
         """TensorFlow adds in sequence, which loses digits on a long row."""
         wide = tf.cast(array, tf.float64) if self.sums_in_double else array
         return tf.cast(function(wide, axis, **options), array.dtype)
+
+
+def _positions(x: Any, axis: Any) -> Any:
+    """0, 1, 2 and so on along an axis, which is counted from the back."""
+    return tf.reshape(tf.cast(tf.range(tf.shape(x)[axis]), x.dtype), [-1] + [1] * (-1 - axis))
 
 
 def _same_shape(a: Any, b: Any) -> bool:

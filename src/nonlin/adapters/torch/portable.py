@@ -64,6 +64,10 @@ def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
     def row_sum(a: Tensor) -> Tensor:
         return a.expand_as(x).sum(axis, keepdim=True)
 
+    def row_position(_: Tensor) -> Tensor:
+        positions = torch.arange(x.shape[axis], dtype=dtype, device=x.device)
+        return positions.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+
     def row_max(a: Tensor) -> Tensor:
         empty = type(x.shape[axis]) is int and x.shape[axis] == 0
         return row_sum(a) - math.inf if empty else a.expand_as(x).amax(axis, keepdim=True)
@@ -72,6 +76,7 @@ def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
         "const": const,
         "row_sum": row_sum,
         "row_max": row_max,
+        "row_position": row_position,
         "row_sorted": lambda a: a.expand_as(x).sort(axis).values,
         "row_cumsum": lambda a: a.expand_as(x).cumsum(axis),
     }

@@ -247,9 +247,9 @@ class Function:
         self._begin(self.label())
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
         body, after = self.label(), self.label()
-        self._branch(condition, body, after)
+        self._branch(condition, body, after, _odds(1, 1000) if rarely else "")
         self._begin(body)
         yield
         self.place(after)

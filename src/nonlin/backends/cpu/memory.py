@@ -32,14 +32,14 @@ class Stream:
     def moved(self, distance: Integer) -> "Stream":
         return replace(self, pointer=self.pointer + distance)
 
-    def gathering(self, stride: Value) -> "Stream":
-        """The same array, with the lanes this far apart."""
-        return replace(self, argument=self.argument._replace(access=Access.STRIDED), stride=stride)
+    def load_scalar(self) -> Value:
+        """The first element, in every lane."""
+        return self._with_plain_nan(self._widened(self.vectors.splat(self.pointer.load(self._element))))
 
     def load(self, index: Value, count: Value | None = None) -> Value:
         code = self.vectors.code
         if self.uniform:
-            return self._with_plain_nan(self._widened(self.vectors.splat(self.pointer.load(self._element))))
+            return self.load_scalar()
         if self.argument.access is Access.STRIDED:
             return self._with_plain_nan(self._widened(self._read(index, count)))
         if count is None:
@@ -104,13 +104,13 @@ class Stream:
         kept, dropped = blend(code.binary("lshr", even, 16), odd), blend(even, code.binary("shl", odd, 16))
         return kept - code.compare("icmp ugt", dropped | (kept & 1), 0x8000).cast("sext", words)
 
-    def prefetch(self, index: Value, elements: int) -> None:
-        """A hint, which cannot fault wherever it points."""
+    def prefetch(self, index: Value, elements: int, level: int = 1) -> None:
+        """A hint to fetch into this level of cache. It cannot fault wherever it points."""
         if self.argument.access is Access.DENSE:
             code, start = self.vectors.code, self.pointer + index * self.stride
-            read, every_cache, data = (code.literal("i32", flag) for flag in (0, 3, 1))
+            read, locality, data = (code.literal("i32", flag) for flag in (0, 4 - level, 1))
             for line in range(0, elements * ITEM_BYTES[self.argument.dtype], 64):
-                code.intrinsic("void", "prefetch.p0", start + line, read, every_cache, data)
+                code.intrinsic("void", "prefetch.p0", start + line, read, locality, data)
 
     def store_scalar(self, value: Value) -> None:
         self.pointer.store(self.vectors.lane(self._narrowed(value), 0))

@@ -110,6 +110,9 @@ class Vectors:
     def constant(self, value: float) -> Value:
         return self.code.literal(self.floats, _hexadecimal(value))
 
+    def constants(self, values: Sequence[float]) -> Value:
+        return self._listed(self.scalar, [_hexadecimal(value) for value in values])
+
     def bits(self, value: Value) -> Value:
         return value.cast("bitcast", self.integers)
 

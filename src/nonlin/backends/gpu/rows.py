@@ -7,6 +7,7 @@ from nonlin.backends.gpu.expressions import DIALECT, Names
 from nonlin.backends.gpu.signature import Rows, Signature
 from nonlin.backends.gpu.source import Kernel, Source
 from nonlin.graph.expansion import expand
+from nonlin.graph.nodes import Node, walk
 
 _IDENTITIES = {"row_sum": 0.0, "row_max": -math.inf}
 
@@ -47,6 +48,12 @@ class _RowKernel(Kernel):
     def _enter_tile(self, start: str) -> None:
         column = self.indices[self.along] = self.assign(f"{start}tl.arange(0, COLUMNS)[None, :]", "column")
         self.line(f"inside = present & ({column} < size{self.along})")
+
+    def load(self, roots: list[Node], names: Names, mask: str | None) -> None:
+        for node in walk(roots, known=names):
+            if node.op == "row_position":
+                names[node] = self.assign(f"{self.indices[self.along]}.to({self.float})")
+        super().load(roots, names, mask)
 
     def _visit(self, step: passes.Pass, names: Names) -> Names:
         """Write one tile of the pass's outputs, and reduce that tile."""

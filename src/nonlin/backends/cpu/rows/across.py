@@ -7,7 +7,6 @@ from nonlin.backends.cpu.memory import Stream
 from nonlin.backends.cpu.rows.accumulator import Accumulator
 from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, Stash
-from nonlin.backends.cpu.vectors import pairwise
 from nonlin.backends.passes import Pass
 from nonlin.backends.work import Access
 
@@ -63,16 +62,16 @@ class AcrossRows(RowKernel):
 
         def visit(row: Value, present: Value | None) -> None:
             places = [Place(streams, scratch, [row], present) for streams, scratch in starts]
-            values = self.results(step.known, row) | self.ranks(step, columns, [[0] * lanes])
-            all_terms, writes = self.compute(step, places, values)
+            values = self.results(step.known, row) | self.counters(step, columns, [[0] * lanes])
+            terms, writes = self.compute(step, places, values)
             for write in writes:
                 if not write.is_term:
                     write.store()
             for total, term in zip(sums, (write.values[0] for write in writes if write.is_term), strict=True):
                 term = term if present is None else code.select(self.vectors.first_lanes(present), term, zero)
                 total.set(add(total.get(), term))
-            for accumulator, terms in zip(self._running(step, row), all_terms, strict=True):
-                accumulator.add(pairwise(terms, accumulator.combine))
+            for accumulator, term in zip(self._running(step, row), terms, strict=True):
+                accumulator.add(term)
 
         whole = height & -lanes
         with code.loop(0, whole, lanes) as row:

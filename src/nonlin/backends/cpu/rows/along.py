@@ -4,11 +4,12 @@ from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.memory import Stream
 from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel, Write
 from nonlin.backends.cpu.signature import SCRATCH_BYTES
-from nonlin.backends.cpu.vectors import Values, pairwise
+from nonlin.backends.cpu.vectors import Values
 from nonlin.backends.passes import Pass
 from nonlin.backends.work import Access
 
 _BLOCK_BYTES = SCRATCH_BYTES // 4  # Leaves room in the cache for the inputs and the output.
+_BLOCKS_IN_A_SPAN = 256  # Of vectors. A sum takes in its corrections after each span.
 
 
 class AlongRows(RowKernel):
@@ -22,7 +23,8 @@ class AlongRows(RowKernel):
         start = self.last_start = code.larger(self.columns - lanes, 0)
         counted = vectors.first_lanes(self.in_vectors - start)
         self.uncounted = vectors.first_lanes(self.columns - start) & ~counted
-        return code.smaller(code.larger(code.integer(_BLOCK_BYTES) // self.padded_bytes, 1), MOST_ROWS)
+        size = 4 * _BLOCK_BYTES if self.large_blocks else _BLOCK_BYTES
+        return code.smaller(code.larger(code.integer(size) // self.padded_bytes, 1), MOST_ROWS)
 
     def sweep(self, step: Pass, block: list[Stream], height: Value) -> None:
         code, vectors = self.code, self.vectors
@@ -46,13 +48,15 @@ class AlongRows(RowKernel):
             accumulator.clear()
 
         def visit(at: Place, in_block: bool = False) -> list[Write]:
-            values = known | self.ranks(step, [at.indices[0]], streams[0].lane_order(len(at.indices)))
-            all_terms, writes = self.compute(step, [at], values)
-            for accumulator, terms in zip(running.values(), all_terms, strict=True):
-                term = pairwise(terms, accumulator.combine)
+            values = known | self.counters(step, [at.indices[0]], streams[0].lane_order(len(at.indices)))
+            terms, writes = self.compute(step, [at], values)
+            for accumulator, term in zip(running.values(), terms, strict=True):
                 if at.present is not None:
                     term = code.select(self.uncounted, term, accumulator.neutral)
-                accumulator.add(term, corrected=in_block)
+                if in_block:
+                    accumulator.add_deferred(term)
+                else:
+                    accumulator.add(term, corrected=False)
             return [self._added(write) if write.is_term else write for write in writes]
 
         # The last vector is computed first and stored last, since an output may be an input's memory.
@@ -64,15 +68,21 @@ class AlongRows(RowKernel):
         with code.loop(self.in_blocks, self.in_vectors, lanes, turns=2) as index:
             for write in visit(Place(streams, scratch, [index])):
                 write.store()
-        with code.loop(0, self.in_blocks, lanes * self.copies) as index:
+        width = lanes * self.copies
+        with code.loop(0, self.in_blocks, width) as index:
             block = Place(streams, scratch, [index + i * lanes for i in range(self.copies)])
-            self.prefetch(step, block, lanes * self.copies)
+            self.prefetch(step, block, width)
             for write in visit(block, in_block=True):
                 write.store()
+            if any(accumulator.compensated for accumulator in running.values()):
+                with code.when(((index + width) & (width * _BLOCKS_IN_A_SPAN - 1)).equals(0), rarely=True):
+                    for accumulator in running.values():
+                        accumulator.settle()
         with code.when(ragged):
             for write, held in waiting:
                 write._replace(values=[held.get()]).store()
         for node, accumulator in running.items():
+            accumulator.settle()
             total = vectors.across_lanes(accumulator.total.load(vectors.floats), accumulator.combine)
             (self.slots[node] + row * self.item).store(total)
 

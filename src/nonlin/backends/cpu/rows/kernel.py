@@ -6,23 +6,31 @@ once and kept on the stack. So no row waits for its own maximum or division.
 """
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
-from nonlin.backends.cpu.rows.accumulator import Accumulator
+from nonlin.backends.cpu.rows.accumulator import Accumulator, combine
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.cpu.vectors import Values, Vectors
+from nonlin.backends.cpu.vectors import Values, Vectors, pairwise
 from nonlin.backends.passes import Pass, plan_passes
 from nonlin.backends.work import Access, Argument
 from nonlin.graph.expansion import expand
 from nonlin.graph.extent import Extent
 from nonlin.graph.hoisting import hoisted
-from nonlin.graph.nodes import Node
+from nonlin.graph.nodes import Node, apply, rewrite, walk
 
 MOST_ROWS = 256
+
+_LENGTH = apply("input", value="the row's length")
+
+
+def _with_known_length(node: Node) -> Node:
+    """A kernel is told how long its rows are, and need not count."""
+    return node.args[0] * _LENGTH if node.op == "row_sum" and node.args[0].op == "const" else node
 
 
 class Place(NamedTuple):
@@ -55,16 +63,19 @@ class RowKernel:
         count = len(signature.leaves)
         extents = dict(zip(signature.leaves, signature.extents, strict=False))
         varying = [leaf for leaf, extent in extents.items() if Extent.COLUMN in extent]
-        self.outputs = expand(
-            hoisted(signature.outputs, varying), signature.precision, target.dialect
-        ).outputs
+        outputs = rewrite(hoisted(signature.outputs, varying), _with_known_length)
+        self.outputs = expand(outputs, signature.precision, target.dialect).outputs
         self.prologue, self.passes, self.stashed = plan_passes(
             self.outputs,
             [extent == Extent.ROW for extent in signature.extents[count:]],
             varying,
-            extents.keys() - varying,
+            {_LENGTH, *extents}.difference(varying),
             can_stash=signature.stash is not Stash.NOWHERE,
         )
+        # Between its passes a norm waits for a root and divisions, so it gains by blocks that are too large
+        # for the first-level cache. A row's stash, or a pass that repeats, would lose more.
+        waits = any(node.op == "sqrt" for step in self.passes for node in walk(step.kept, step.known_after))
+        self.large_blocks = waits and not any(step.writes_stash or step.settling for step in self.passes)
         # The positions of the arrays that are summed over the tile's rows.
         self.column_sums = [i for i, extent in enumerate(signature.extents) if extent == Extent.COLUMN]
         # One float for each row of the block.
@@ -87,10 +98,14 @@ class RowKernel:
         self.column_strides = [column_strides.word(i).load() for i in range(len(streams))]
         self.block = self.divide_rows()
         for index in self.column_sums:
-            with code.loop(0, self.columns) as column:
-                streams[index].moved(column * self.column_strides[index]).store_scalar(
-                    self.vectors.constant(0.0)
-                )
+            zero = self.vectors.constant(0.0)
+            with code.loop(0, self.columns, self.vectors.lanes if along else 1) as column:
+                if along:
+                    streams[index].store(
+                        column, zero, code.smaller(self.columns - column, self.vectors.lanes)
+                    )
+                else:
+                    streams[index].moved(column * self.column_strides[index]).store_scalar(zero)
         with code.loop(0, rows, self.block) as first:
             height = code.smaller(rows - first, self.block)
             block = [s.moved(first * stride) for s, stride in zip(streams, self.row_strides, strict=True)]
@@ -116,13 +131,21 @@ class RowKernel:
         return {node: [(self.slots[node] + row * self.item).load(self.vectors.floats)] for node in nodes}
 
     def _read_per_row_leaves(self, block: list[Stream], height: Value) -> None:
-        code, along = self.code, self.signature.sweep is Sweep.ALONG_ROWS
-        for leaf in self.prologue.leaves:
-            index = self.signature.leaves.index(leaf)
-            stream = block[index].gathering(self.row_strides[index]) if along else block[index]
-            with code.loop(0, height, self.vectors.lanes) as row:
-                values = stream.load(row, code.smaller(height - row, self.vectors.lanes))
-                (self.slots[leaf] + row * self.item).store(values)
+        code, vectors, along = self.code, self.vectors, self.signature.sweep is Sweep.ALONG_ROWS
+        if not self.prologue.leaves:
+            return
+        # With the lanes along the rows, a block may have only a row or two, so they are read one by one.
+        with code.loop(0, height, 1 if along else vectors.lanes) as row:
+            for leaf in self.prologue.leaves:
+                if leaf is _LENGTH:
+                    values = vectors.splat(self.columns.cast("sitofp", vectors.scalar))
+                elif along:
+                    index = self.signature.leaves.index(leaf)
+                    values = block[index].moved(row * self.row_strides[index]).load_scalar()
+                else:
+                    stream = block[self.signature.leaves.index(leaf)]
+                    values = stream.load(row, code.smaller(height - row, vectors.lanes))
+                (self.slots[leaf] + row * self.item).store(vectors.lane(values, 0) if along else values)
 
     def _between_passes(self, step: Pass, height: Value) -> None:
         if not step.kept:
@@ -146,46 +169,91 @@ class RowKernel:
                 rose.set(rose.get() | vectors.any(values[rises][0] & vectors.first_lanes(height - row)))
         return rose.get()
 
-    def ranks(self, step: Pass, columns: Sequence[Value], lanes: Sequence[Sequence[int]]) -> Values:
-        """For vectors whose lanes lie so far past each column. The bits count down from the top."""
-        if not step.ranks:
-            return {}
+    def counters(self, step: Pass, columns: Sequence[Value], lanes: Sequence[Sequence[int]]) -> Values:
+        """For vectors whose lanes lie so far past each column."""
+        count = {"row_rank": self._ranks, "row_position": self._positions}
+        return {
+            n: [count[n.op](column, offsets) for column in columns for offsets in lanes]
+            for n in step.counters
+        }
+
+    def _ranks(self, column: Value, offsets: Sequence[int]) -> Value:
+        """Their bits count down from the top."""
         vectors, precision = self.vectors, self.signature.precision
-        firsts = [self.code.integer(precision.to_bits(precision.max)) - column for column in columns]
-        patterns = [vectors.counting(first, [-n for n in offsets]) for first in firsts for offsets in lanes]
-        return {node: [bits.cast("bitcast", vectors.floats) for bits in patterns] for node in step.ranks}
+        first = self.code.integer(precision.to_bits(precision.max)) - column
+        return vectors.counting(first, [-n for n in offsets]).cast("bitcast", vectors.floats)
+
+    def _positions(self, column: Value, offsets: Sequence[int]) -> Value:
+        vectors = self.vectors
+        first = vectors.splat(column.cast("sitofp", vectors.scalar))
+        return self.code.binary("fadd", first, vectors.constants(offsets))
 
     def accumulator(self, node: Node, total: Value | Variable, correction: Value | Variable) -> Accumulator:
         return Accumulator(self.vectors, node, total, correction)
 
-    def compute(
-        self, step: Pass, places: Sequence[Place], values: Values
-    ) -> tuple[list[list[Value]], list[Write]]:
-        """The pass on these vectors: each reduction's terms, and what is to be stored."""
+    def compute(self, step: Pass, places: Sequence[Place], values: Values) -> tuple[list[Value], list[Write]]:
+        """The pass on these vectors: for each reduction their terms combined, and what is to be stored."""
         for leaf in step.leaves:
             number = self.signature.leaves.index(leaf)
             values[leaf] = [v for at in places for v in at.streams[number].load_all(at.indices, at.present)]
         if step.reads_stash:
             stashes = [(at, *self._stash(at)) for at in places]
             values[self.stashed] = [v for at, s, present in stashes for v in s.load_all(at.indices, present)]
-        summands = [reduction.args[0] for reduction in step.reductions]
         written = [self.outputs[i] for i in step.outputs] + [self.stashed] * step.writes_stash
-        self.vectors.evaluate(written + summands, values)
-
         each = len(places[0].indices)
-        for node in written + summands:  # A value that they all share is there once.
-            values[node] = (values[node] * each * len(places))[: each * len(places)]
+        found = self._evaluate(written, step.reductions, values, each * len(places))
 
         writes = []
         for number, at in enumerate(places):
             arrays = [len(self.signature.leaves) + i for i in step.outputs]
             targets = [(at.streams[i], at.present, i in self.column_sums) for i in arrays]
             targets.append((*self._stash(at), False))
-            for node, (stream, present, is_term) in zip(written, targets, strict=False):
-                writes.append(
-                    Write(stream, at.indices, values[node][number * each :][:each], present, is_term)
-                )
-        return [values[node] for node in summands], writes
+            for own, (stream, present, is_term) in zip(found[: len(written)], targets, strict=False):
+                writes.append(Write(stream, at.indices, own[number * each :][:each], present, is_term))
+        return [term for (term,) in found[len(written) :]], writes
+
+    def _evaluate(
+        self, written: list[Node], reductions: list[Node], values: Values, count: int
+    ) -> list[list[Value]]:
+        """`count` vectors for each written node, and then one for each reduction."""
+        code, roots = self.code, written + [reduction.args[0] for reduction in reductions]
+        ops = [None] * len(written) + [reduction.op for reduction in reductions]
+        twofold = [index for index, root in enumerate(roots) if root.op == "unless_nan"]
+        plain, guarded = ([r.args[side] if r.op == "unless_nan" else r for r in roots] for side in (0, 1))
+        if count == 1 or not twofold:  # A single vector is not worth the code of a second form.
+            return self._vectors_of(guarded, ops, values, count)
+        found = self._vectors_of(plain, ops, values, count)
+        doubtful = [value for index in twofold for value in found[index]]
+        kept = {index: list(map(code.variable, found[index])) for index in twofold}
+        pairs = zip(doubtful[::2], [*doubtful[1::2], doubtful[0]], strict=False)
+        spoilt = pairwise([code.compare("fcmp uno", *pair) for pair in pairs], Value.__or__)
+        with code.when(self.vectors.any(spoilt), rarely=True):
+            again = self._vectors_of([guarded[i] for i in twofold], [ops[i] for i in twofold], values, count)
+            for variables, results in zip(kept.values(), again, strict=True):
+                for variable, value in zip(variables, results, strict=True):
+                    variable.set(value)
+        return [[variable.get() for variable in kept[i]] if i in kept else own for i, own in enumerate(found)]
+
+    def _vectors_of(
+        self, roots: list[Node], ops: Sequence[str | None], values: Values, count: int
+    ) -> list[list[Value]]:
+        """Each root's vectors, combined into one if it has a reduction's operation in `ops`."""
+        code, found = self.code, []
+        # Products are summed by multiply-adds, since many processors run short of adders first.
+        parts = [
+            r.args if (op, r.op) == ("row_sum", "mul") else (r,) for r, op in zip(roots, ops, strict=True)
+        ]
+        self.vectors.evaluate([node for part in parts for node in part], values)
+        for part, op in zip(parts, ops, strict=True):
+            first, *others = [(values[node] * count)[:count] for node in part]  # Copies may share one value.
+            if others:
+                total = code.binary("fmul", first[0], others[0][0])
+                for a, b in zip(first[1:], others[0][1:], strict=True):
+                    total = code.lanewise("fma", a, b, total)
+                found.append([total])
+            else:
+                found.append([pairwise(first, functools.partial(combine, code, op))] if op else first)
+        return found
 
     def _stash(self, at: Place) -> tuple[Stream, Value | None]:
         if self.signature.stash is not Stash.STACK:
@@ -200,7 +268,7 @@ class RowKernel:
         for index, stream in enumerate(at.streams):
             if self.signature.extents[index] == Extent.ELEMENT:
                 ahead = self.block * self.row_strides[index] if index < len(self.signature.leaves) else 0
-                stream.moved(ahead).prefetch(at.indices[0], elements)
+                stream.moved(ahead).prefetch(at.indices[0], elements, level=2 if self.large_blocks else 1)
 
     def per_row_outputs(self, step: Pass, block: list[Stream]) -> list[tuple[Stream, Node, Value]]:
         """The outputs with one value for each row that this pass writes, and their row strides."""
