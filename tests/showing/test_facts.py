@@ -79,7 +79,7 @@ def test_the_facts_agree_with_the_function(name):
         ("relu", "minimum", "0 on a flat stretch that ends at 0"),
         ("relu6", "derivative", "1 if 0 < x < 6 else 0"),
         ("squared_relu", "derivative", "2 * x if x > 0 else 0"),
-        ("hard_swish", "derivative", "1 if x >= 3 else 0 if x <= -3 else x / 3 + 0.5"),
+        ("hard_swish", "derivative", "0 if x <= -3 else 1 if x >= 3 else x / 3 + 0.5"),
         ("squareplus", "derivative", "(1 + x / sqrt(x^2 + b)) / 2"),
         ("xielu", "derivative", "2 * alpha_p * x + beta if x > 0 else alpha_n * (exp(x) - 1) + beta"),
         ("softsign", "derivative", "1 / (1 + abs(x))^2"),

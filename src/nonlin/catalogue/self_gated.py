@@ -99,8 +99,10 @@ def hard_swish(x: Any) -> Any:
 
     Howard and others, 2019 (MobileNetV3). The slope is 0 at -3, and 1 at 3.
     """
-    x = np.maximum(x, -3)
-    return x * ((np.minimum(x, 3) + 3) * (1 / 6))
+    above = np.maximum(x, -3)
+    # The value is quickest with bounds, and the gradient in pieces.
+    pieces = np.where(x <= -3, 0, np.where(x >= 3, x, with_slope(x * (x + 3) / 6, x, x * (1 / 3) + 0.5)))
+    return derived_as(above * ((np.minimum(above, 3) + 3) * (1 / 6)), pieces)
 
 
 @elementwise()
@@ -109,5 +111,6 @@ def hard_mish(x: Any) -> Any:
 
     As in timm, after Misra. The slope at -2 is 0.
     """
-    x = np.maximum(x, -2)
-    return x * (np.minimum(x, 0) / 2 + 1)
+    above = np.maximum(x, -2)
+    pieces = np.where(x <= -2, 0, np.where(x >= 0, x, with_slope(x * (x + 2) / 2, x, x + 1)))
+    return derived_as(above * (np.minimum(above, 0) / 2 + 1), pieces)

@@ -49,11 +49,12 @@ def hard_sigmoid(x: Any, *, slope: Any = 1 / 6, offset: Any = 0.5) -> Any:
 
 @elementwise()
 def sparse_sigmoid(x: Any) -> Any:
-    """clip((x + 1) / 2, 0, 1), the derivative of sparse_plus.
+    """clip((x + 1) / 2, 0, 1).
 
-    Blondel, Martins and Niculae, 2019. The slope at -1 and at 1 is 0.
+    Blondel, Martins and Niculae, 2019. It is the derivative of sparse_plus. The slope at -1 and at 1 is 0.
     """
-    return np.clip(x, -1, 1) / 2 + 0.5
+    # In pieces, the gradient needs no test of its own for a flat branch.
+    return derived_as(np.clip(x, -1, 1) / 2 + 0.5, np.where(x <= -1, 0, np.where(x >= 1, 1, (x + 1) / 2)))
 
 
 @elementwise("tanh_fast")

@@ -82,25 +82,23 @@ def _with_carried_gradient(
     return [value + zero for value, zero in zip(values, zeros, strict=True)]
 
 
-def _save(
-    ctx: Any,
-    program: Program,
-    axis: int | None,
-    halves: Halves | None,
-    operands: Sequence[Any],
-    result: Tensor,
-) -> None:
-    tensors: list[Tensor] = []
+def _save(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
+    """Keeps what `backward` needs, and gives the call's results."""
+    program, axis, halves, results = call
+    tensors: Any = operands
     numbers: list[tuple[int, float]] = []  # Each with its position among the operands.
-    for a in operands:
-        if type(a) is float:
-            numbers.append((len(tensors) + len(numbers), a))
-        else:
-            tensors.append(a)
-    if from_output := follows_from_output(program, result.itemsize == 2):
-        tensors[0] = result
+    if len(operands) > 1:
+        tensors = []
+        for a in operands:
+            if type(a) is float:
+                numbers.append((len(tensors) + len(numbers), a))
+            else:
+                tensors.append(a)
+    if from_output := follows_from_output(program, results[0].itemsize == 2):
+        tensors = results[0], *tensors[1:]
     ctx.save_for_backward(*tensors)
     ctx.call = program, axis, halves, from_output, numbers
+    return results  # type: ignore[no-any-return]
 
 
 def _restored(ctx: Any, before: Sequence[Tensor]) -> list[Any]:
@@ -113,11 +111,19 @@ def _restored(ctx: Any, before: Sequence[Tensor]) -> list[Any]:
 
 def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     """The `backward` of a Function whose last arguments are the operands."""
-    program, axis, halves, from_output, _ = ctx.call
+    program, axis, halves, from_output, numbers = ctx.call
     backward, choose = _pullback(program, ctx.needs_input_grad, from_output, halves is not None)
-    if halves:
-        return choose((_joined_gradient(backward, _restored(ctx, grads), halves), None))
-    return choose((*apply(backward, _restored(ctx, grads), axis), None))
+    operands = _restored(ctx, grads) if numbers else grads + ctx.saved_tensors
+    # A bare kernel cannot be differentiated again. For a gated unit it writes both halves of one gradient.
+    if (
+        is_grad_enabled()
+        or is_transformed()
+        or not (found := devices.launched(backward, operands, axis, halves))
+    ):
+        found = tuple(
+            [_joined_gradient(backward, operands, halves)] if halves else apply(backward, operands, axis)
+        )
+    return choose(found + (None,))  # noqa: RUF005
 
 
 @functools.lru_cache(maxsize=1024)
@@ -132,11 +138,7 @@ def _pullback(
 
 
 def _joined_gradient(program: Program, operands: Sequence[Any], halves: Halves) -> Tensor:
-    """For a gated unit's x. A kernel writes both halves in place, but cannot be differentiated again."""
-    if not (is_grad_enabled() or is_transformed()) and (
-        joined := devices.launched(program, operands, None, halves)
-    ):
-        return joined[0]
+    """For a gated unit's x, from those of its halves."""
     grad, x, *params = operands
     pair = list(apply(program, (grad, *halves_of(x, halves), *params), None))
     return torch.cat(pair if halves.gate_first else pair[::-1], halves.axis)
@@ -145,12 +147,7 @@ def _joined_gradient(program: Program, operands: Sequence[Any], halves: Halves) 
 class NonlinKernel(Function):
     """A kernel, under reverse mode alone."""
 
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
-        program, axis, halves, results = call
-        _save(ctx, program, axis, halves, operands, results[0])
-        return results  # type: ignore[no-any-return]
-
+    forward = staticmethod(_save)
     backward = staticmethod(_gradients)
 
 
@@ -161,7 +158,7 @@ class NonlinInPlace(Function):
     def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
         program, params, kept = call
         ctx.mark_dirty(x)
-        _save(ctx, program, None, None, (kept, *params), x)
+        _save(ctx, (program, None, None, (x,)), kept, *params)
         return x
 
     @staticmethod
@@ -219,7 +216,7 @@ class _Transformable(Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         program, axis, *operands = inputs
-        _save(ctx, program, axis, None, operands, output[0])
+        _save(ctx, (program, axis, None, output), *operands)
         ctx.save_for_forward(*(a for a in operands if isinstance(a, Tensor)))
 
     backward = staticmethod(_gradients)

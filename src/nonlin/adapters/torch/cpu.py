@@ -31,13 +31,20 @@ from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.launcher import LaunchBuilder, launcher
 from nonlin.backends.cpu.scheduling import Schedule, schedule
 from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import Launch, Plan
+from nonlin.backends.planner import Call, Launch, Plan, plan
+from nonlin.graph import primitives as p
 from nonlin.graph.caching import cached_property
+from nonlin.graph.extent import Extent
+from nonlin.graph.nodes import apply
+from nonlin.graph.program import Operand, Program, Result
 
 _HUGE_PAGE = 2 << 20  # Bytes. A new result's page faults cost more than its arithmetic.
 # Up to here PyTorch keeps an elementwise operation on one thread. Its threads hang in a forked process,
 # so nonlin must not use them where PyTorch would not.
 _PYTORCHS_GRAIN = 32_768
+
+_TERMS = apply("input", value="partial sums")
+_TOTAL = Program((Operand(_TERMS),), (Result(p.row_sum(_TERMS), Extent.ROW),), rowwise=True, keepdims=False)
 
 _NUMBER = 0  # No tensor has this word for its rank and dtype.
 _METHODS = {name: getattr(Tensor, name) for name in ("is_neg", "storage_offset", "untyped_storage")}
@@ -48,12 +55,26 @@ def planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch:
     target = selection.cpu_target()
     assert target is not None
 
-    def launch(plan: Plan[Schedule]) -> Launch:
-        shared = plan.elements > _PYTORCHS_GRAIN or (task.program.rowwise and plan.schedule.tiles > 1)
-        notes = [word for a in operands for word in _expected(a)]
-        return launcher(_Builder, plan, target, [*map(_allocator, plan.buffers)], notes, [shared])
+    scheduler = functools.partial(schedule, target)
 
-    return launch_for(task, operands, functools.partial(schedule, target), launch)
+    def launch(
+        work: Plan[Schedule],
+        arrays: Sequence[TensorOrNumber] = operands,
+        rowwise: bool = task.program.rowwise,
+    ) -> Launch:
+        shared = work.elements > _PYTORCHS_GRAIN or (rowwise and work.schedule.tiles > 1)
+        notes = [word for a in arrays for word in _expected(a)]
+        return launcher(_Builder, work, target, [*map(_allocator, work.buffers)], notes, [shared])
+
+    def adder(sums: Layout) -> Launch:
+        """A kernel takes a fraction of the time of PyTorch's sum in float64, and is compensated instead."""
+        like = torch.empty_strided(
+            sums.shape, sums.element_strides, dtype=getattr(torch, sums.dtype), device="meta"
+        )
+        strides = sums.element_strides[1:]
+        return launch(plan(Call(_TOTAL, 0, sums.dtype, [sums]), scheduler, lambda _: strides), [like], False)
+
+    return launch_for(task, operands, scheduler, launch, adder)
 
 
 def _expected(a: TensorOrNumber) -> list[int]:

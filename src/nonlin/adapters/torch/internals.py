@@ -104,7 +104,12 @@ forward_mode_enabled: Callable[[bool], Any] = _private(
 
 
 def bare_apply(function: type[Function]) -> Callable[..., Any]:
-    """A Function's `apply`, without the microseconds that PyTorch spends on looking for transforms."""
+    """A Function's `apply`, without the microseconds that PyTorch spends on looking for transforms.
+
+    Its node in the graph likewise calls `backward` at once, where it would first look for a `vjp`.
+    """
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
     return getattr(super(Function, function), "apply", function.apply)
 
 

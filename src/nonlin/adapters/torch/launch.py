@@ -28,13 +28,21 @@ def layout_of(a: Tensor) -> Layout:
     return Layout.of_elements(a.shape, a.stride(), name_of(a.dtype))
 
 
+def _add_up(partial_sums: Tensor) -> tuple[Tensor]:
+    return (partial_sums.sum(0, dtype=torch.float64),)
+
+
 def launch_for(
     task: Task,
     operands: Sequence[TensorOrNumber],
     schedule: Callable[[Work, list[Source]], _S],
     launcher: Callable[[Plan[_S]], Launch],
+    adder: Callable[[Layout], Launch] = lambda _: _add_up,
 ) -> Launch:
-    """A device supplies how work is scheduled on it, and the launch that runs a plan's kernel there."""
+    """A device supplies how work is scheduled on it, and the launch that runs a plan's kernel there.
+
+    It may also have its own `adder`: the launch that adds up partial sums of some layout.
+    """
     program, axis, halves, in_place = task
     x: Any = operands[program.subject]
     # A gated unit's x is both its gate and its up.
@@ -55,16 +63,19 @@ def launch_for(
         program.rowwise and standard.is_contiguous(program) and any(n > 1 and a != b for n, a, b in steps)
     )
     planned = plan(call, schedule, None if copied else functools.partial(_result_strides, task, x))
-    launch, totals = launcher(planned), {i: getattr(torch, name) for i, name in planned.totals.items()}
+    launch, totals = launcher(planned), planned.totals
+    adders = [(i, adder(planned.buffers[i]), getattr(torch, name)) for i, name in totals.items()]
 
     def finished(*arrays: Any) -> tuple[Tensor, ...] | None:
         if (filled := launch(*arrays)) is None:
             return None
         if copied:
             return tuple([a.clone(memory_format=torch.contiguous_format) for a in filled])
-        return tuple(
-            [a.sum(0, dtype=torch.float64).to(totals[i]) if i in totals else a for i, a in enumerate(filled)]
-        )
+        results = list(filled)
+        for index, add_up, total_type in adders:
+            (total,) = add_up(filled[index]) or _add_up(filled[index])
+            results[index] = total if total.dtype is total_type else total.to(total_type)
+        return tuple(results)
 
     return finished if copied or totals else launch
 
