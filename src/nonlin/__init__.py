@@ -10,11 +10,22 @@ from nonlin import ops
 from nonlin.backends.cpu.threads import get_num_threads, set_num_threads
 from nonlin.backends.selection import backend
 from nonlin.catalogue import get, names
+from nonlin.catalogue.losses import cross_entropy
 from nonlin.function import Activation, activation
 from nonlin.function.parameters import nearest as _nearest
 
 __version__ = "0.1.0"
-__all__ = ["Activation", "activation", "backend", "get", "get_num_threads", "names", "ops", "set_num_threads"]
+__all__ = [
+    "Activation",
+    "activation",
+    "backend",
+    "cross_entropy",
+    "get",
+    "get_num_threads",
+    "names",
+    "ops",
+    "set_num_threads",
+]
 
 if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families themselves.
     from nonlin.catalogue.gated import *  # noqa: F403

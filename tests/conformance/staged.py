@@ -22,7 +22,8 @@ def _differentiated(method, pull_back, ones_like):
 
     def backward(grad, x, wrt=("x",), **params):
         def call(*moving):
-            return function(**({"x": x} | params | dict(zip(wrt, moving, strict=True))))
+            arguments = {"x": x} | params | dict(zip(wrt, moving, strict=True))
+            return function(arguments.pop("x"), **arguments)
 
         given = {"x": x} | params
         moving = [given[n] * ones_like(x[0, 0]) if isinstance(given[n], float) else given[n] for n in wrt]

@@ -12,11 +12,7 @@ import xarray as xr
 
 import nonlin
 from nonlin.adapters.dispatch import adapter_for
-from nonlin.graph import primitives as p
 from nonlin.graph.adjoint import pullback
-from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import apply
-from nonlin.graph.program import Operand, Program, Result, Role
 from tests.oracle import typed_rows
 from tests.support.apart import apart
 
@@ -200,41 +196,11 @@ def test_autograd_to_the_second_order():
     torch.testing.assert_close(torch.vmap(lambda x: nonlin.softmax(x, None))(x), nonlin.softmax(x, (1, 2)))
 
 
-def cross_entropy_program():
-    """Minus the log of the softmax at each row's label, as a program with an integer operand."""
-    x, label, column = (apply("input", value=name) for name in ("x", "label", "column"))
-    loss = p.log(p.row_sum(p.exp(x))) - p.row_sum(p.where(p.equal(column, label), x, 0))
-    operands = (Operand(x), Operand(label, Role.LABEL, Extent.ROW), Operand(column, Role.LABEL))
-    return Program(operands, (Result(loss, Extent.ROW),), rowwise=True, keepdims=False)
-
-
-def check_labels(convert):
-    program, x, labels = cross_entropy_program(), X[0].astype(np.float32), np.array([3, 0, 18, 3])
-    operands = [convert(a) for a in (x, labels, np.arange(19))]
-    run = adapter_for(*operands).evaluate
-    loss = np.asarray(run(program, operands, -1, None))
-    np.testing.assert_allclose(
-        loss, -scipy.special.log_softmax(x, -1)[range(4), labels], rtol=1e-6, strict=True
-    )
-    gradient = run(pullback(program, (0,)), [convert(np.ones(4, np.float32)), *operands], -1, None)
-    np.testing.assert_allclose(gradient, scipy.special.softmax(x, -1) - np.eye(19)[labels], atol=3e-7)
-    with pytest.raises(TypeError, match="label must be integers"):
-        run(program, [operands[0], convert(np.ones(4, np.complex64)), operands[2]], -1, None)
-
-
-def test_a_program_may_take_integers():
-    import torch
-
-    check_labels(np.asarray)
-    check_labels(torch.tensor)
-
-
 @pytest.mark.parametrize("backend", ["jax", "tensorflow"])
 @apart()
 def test_keras_trains_and_saves_a_model_with_one(backend, tmp_path):
     import keras
 
-    check_labels(keras.ops.convert_to_tensor)
     inputs = keras.Input((None, 19))
     normalised = nonlin.keras.Layer(LAYER_NORM.with_params(weight=np.ones(19), axis=(1, 2)), learn="weight")(
         inputs
@@ -249,13 +215,15 @@ def test_keras_trains_and_saves_a_model_with_one(backend, tmp_path):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(X), model(X))
 
 
-@pytest.mark.parametrize("name", [name for name in nonlin.names() if nonlin.get(name).kind == "rowwise"])
+@pytest.mark.parametrize(
+    "name", [name for name in nonlin.names() if getattr(nonlin.get(name)._formula, "_pullback", None)]
+)
 def test_a_hand_written_gradient_is_the_automatic_one(name):
     function = nonlin.get(name).with_params(where=X[0] > -1)
     variant, _, values, _ = function._binding
     program = variant["value",]
     operands = [
-        GRAD[..., 0] if name == "logsumexp" else GRAD,
+        GRAD,
         X,
         *values,
         *[RNG.random(X.shape)] * variant.random,
@@ -263,3 +231,31 @@ def test_a_hand_written_gradient_is_the_automatic_one(name):
     own, automatic = (pullback(one, (0,)) for one in (program, replace(program, own_gradient=None)))
     run = adapter_for(X).evaluate
     np.testing.assert_allclose(run(own, operands, -1, None), run(automatic, operands, -1, None), atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_dividing_by_what_a_row_shares_gives_the_true_quotients(dtype):
+    x = np.random.default_rng(1).normal(size=(40, 256)).astype(dtype)
+    x[:6, 9] = np.inf, np.finfo(dtype).max, np.nan, -np.inf, 0, 1
+    x[6], x[7] = 0, np.finfo(dtype).smallest_subnormal
+
+    def scaled(x):
+        return x / abs(x).max(-1, keepdims=True)
+
+    with np.errstate(all="ignore"):
+        found, expected = nonlin.activation(scaled)(x), scaled(x)
+    np.testing.assert_array_equal(found[8:], expected[8:])
+    np.testing.assert_allclose(found, expected, rtol=np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
+
+
+def test_a_zero_gradient_wins_over_an_infinite_slope_in_a_long_row():
+    roots = nonlin.activation(lambda x: np.sqrt(x) * x.sum(-1, keepdims=True))
+    x = np.where(np.arange(256) % 50, 1.0, 0.0)
+    np.testing.assert_allclose(roots.backward(x, x), np.where(x == 0, 250, 375))
+
+
+def test_a_long_sum_keeps_its_digits_and_its_infinity():
+    total = nonlin.activation(lambda x: x.sum(-1))
+    x = np.full((2, 3_000_001), 0.1, np.float32)
+    x[1, 70] = np.inf
+    np.testing.assert_allclose(total(x), [3_000_001 * float(x[0, 0]), np.inf], rtol=2e-7)

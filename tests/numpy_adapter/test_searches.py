@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,3 +39,10 @@ def test_sparsemax_is_the_projection_onto_the_simplex(length, spread, axis, seed
     level = -y.max(1, keepdims=True)
     np.testing.assert_allclose(y.sum(1), 1, atol=1e-12)
     np.testing.assert_allclose(y, np.maximum(centred - level, 0), atol=1e-14)
+
+
+@pytest.mark.parametrize("length", [3, 100])
+def test_a_row_that_is_one_number_broadcast(length):
+    x = np.broadcast_to(np.arange(20.0)[:, None], (20, length))
+    for function in nonlin.hardmax, nonlin.sparsemax, lambda x: nonlin.cross_entropy.backward(1.0, x, 2):
+        np.testing.assert_allclose(function(x), function(x.copy()), rtol=1e-14)

@@ -58,7 +58,11 @@ def test_modules_are_like_pytorchs(name, args):
 
 
 def test_every_function_has_a_class():
-    classes = [getattr(nt, name) for name in nt.__all__ if name[0].isupper() and name != "Module"]
+    classes = [
+        getattr(nt, name)
+        for name in nt.__all__
+        if name[0].isupper() and name not in ("Module", "CrossEntropyLoss")
+    ]
     assert {kind.activation.name for kind in classes} == set(nonlin.names())
     assert nt.GeluTanh is nt.GELUTanh
     assert not hasattr(nt, "Nonesuch")

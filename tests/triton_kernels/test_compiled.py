@@ -1,5 +1,6 @@
 """Kernels compile for sm_90, and their PTX has none of the faults that the interpreter would hide."""
 
+import functools
 import re
 import struct
 import zlib
@@ -84,7 +85,13 @@ def test_the_catalogue(name, method, dtype):
     assert kernel.stack_bytes() <= 8  # ptxas may spill one value to stay at a round number of registers.
 
 
+def _with_labels(x):
+    loss = functools.partial(nonlin.cross_entropy, labels=x.new_zeros(len(x)).long(), label_smoothing=0.1)
+    _by_autograd(loss, x)
+
+
 _LAYOUTS = {
+    "labels": _with_labels,
     "halves": lambda x: nonlin.swiglu(x),
     "per_channel": lambda x: nonlin.prelu(x, weight=x[:, :1]),
     "scalar_sum": lambda x: nonlin.swish.backward(x, x, beta=1.5, wrt=("x", "beta")),

@@ -69,6 +69,7 @@ TABLE = {
     "shrink": F.hardshrink,
     "tanh_shrink": F.tanhshrink,
     "exponential": torch.exp,
+    "sine": lambda x: torch.sin(30 * x),
     "softmax": partial(torch.softmax, dim=-1),
     "softmax along": lambda axis: partial(torch.softmax, dim=axis),
     "log_softmax": partial(torch.log_softmax, dim=-1),

@@ -20,6 +20,7 @@ NAMES = (
     "comparison",
     "startup",
     "pytorch",
+    "training",
     "jitted",
     "keras_layers",
 )

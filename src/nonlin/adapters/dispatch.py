@@ -41,6 +41,9 @@ class Adapter(Protocol):
     def uniform(self, like: Any, rng: Any) -> Any:
         """Noise from [0, 1), one draw for each element of `like`."""
 
+    def on_host(self, array: Any) -> Any:
+        """Its values as an ndarray, or None if they are traced, lazy or on a device."""
+
     def halves(self, x: Any, axis: int) -> tuple[Any, Any]:
         """The two halves of an axis."""
 

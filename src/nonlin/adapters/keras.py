@@ -33,7 +33,7 @@ class Call(keras.Operation):  # type: ignore[misc]
         self.method = tuple(tuple(part) if isinstance(part, list) else part for part in method)
 
     def call(self, *inputs: Any, params: dict[str, Any]) -> Any:
-        axis = self.activation._axis(...) if self.activation.kind == "rowwise" else None
+        axis = self.activation._axis(...) if self.activation.kind in ("rowwise", "loss") else None
         tensors = tuple(v if isinstance(v, float | int) else keras.ops.convert_to_tensor(v) for v in inputs)
         return self.activation._run(self.method, tensors, dict(params), None, axis)
 
@@ -84,6 +84,10 @@ def uniform(like: Any, rng: Any) -> Any:
     if _is_symbolic(like):
         raise TypeError("in a model, a random activation needs a seed of its own: use nonlin.keras.Layer")
     return adapter_for(_unwrapped(like)).uniform(_unwrapped(like), rng)
+
+
+def on_host(array: Any) -> Any:
+    return None if _is_symbolic(array) else adapter_for(array.value).on_host(array.value)
 
 
 def halves(x: Any, axis: int) -> tuple[Any, Any]:

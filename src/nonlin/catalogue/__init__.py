@@ -1,6 +1,16 @@
 """The built-in functions, by family. Importing a family enters its functions in the registry."""
 
-from nonlin.catalogue import gated, rectifiers, rowwise, self_gated, shrinking, sigmoids, smooth, waves  # noqa: F401
+from nonlin.catalogue import (  # noqa: F401
+    gated,
+    losses,
+    rectifiers,
+    rowwise,
+    self_gated,
+    shrinking,
+    sigmoids,
+    smooth,
+    waves,
+)
 from nonlin.catalogue.registry import get, names
 
 __all__ = ["get", "names"]

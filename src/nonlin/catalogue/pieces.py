@@ -68,3 +68,13 @@ def ordered(low: str, high: str) -> Callable[..., str | None]:
         return f"{low} must not exceed {high}" if crossed else None
 
     return check
+
+
+def between(name: str, low: float, high: float) -> Callable[..., str | None]:
+    problem = f"{name} must be from {low} to {high}"
+
+    def check(**params: Any) -> str | None:
+        value = params.get(name, low)
+        return problem if _anywhere((value < low) | (value > high)) else None
+
+    return check

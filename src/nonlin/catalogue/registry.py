@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nonlin.function import Activation, Elementwise, GatedUnit, Rowwise
+from nonlin.function import Activation, Elementwise, GatedUnit, Loss, Rowwise
 from nonlin.function.formula import BuiltInFormula
+from nonlin.function.loss import LossFormula
 from nonlin.function.parameters import nearest
 
 P = ParamSpec("P")
@@ -22,7 +23,8 @@ def _folded(name: str) -> str:
 
 def _register(kind: type[_A], function: Callable[..., Any], aliases: tuple[str, ...], **options: Any) -> _A:
     name = function.__name__
-    made = _BUILT_IN[name] = kind(BuiltInFormula(function, **options), None, (get, (name,)))
+    formula = (LossFormula if kind is Loss else BuiltInFormula)(function, **options)
+    made = _BUILT_IN[name] = kind(formula, None, (get, (name,)))
     made.__module__ = "nonlin"
     _ALIASES.update(dict.fromkeys(map(_folded, (name, *aliases)), name))
     return made
@@ -45,9 +47,13 @@ def gated_unit(kind: type[GatedUnit] = GatedUnit) -> Callable[[Callable[..., Any
     return lambda function: _register(kind, function, ())
 
 
+def loss(check: Check, pullback: Callable[..., Any]) -> Callable[[Callable[..., Any]], Loss]:
+    return lambda function: _register(Loss, function, (), check=check, pullback=pullback)
+
+
 def names() -> list[str]:
-    """The names of the built-in functions, in alphabetical order."""
-    return sorted(_BUILT_IN)
+    """The names of the built-in activations, in alphabetical order. A loss is not among them."""
+    return sorted(name for name, function in _BUILT_IN.items() if not isinstance(function, Loss))
 
 
 def get(name: str | Activation) -> Any:

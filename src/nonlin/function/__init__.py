@@ -5,6 +5,7 @@ from nonlin.function.decorator import activation
 from nonlin.function.elementwise import Elementwise
 from nonlin.function.formula import Formula
 from nonlin.function.gated import GatedUnit
+from nonlin.function.loss import Loss
 from nonlin.function.rowwise import AlongAxis, Rowwise
 
 # TensorFlow's AutoGraph would spend seconds rewriting nonlin's source, and warn where it could not.
@@ -15,7 +16,8 @@ for _entry in (
     AlongAxis._axis,
     GatedUnit._forward,
     GatedUnit._backward,
+    Loss._loss,
 ):
     vars(_entry)["autograph_info__"] = None
 
-__all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Rowwise", "activation"]
+__all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Loss", "Rowwise", "activation"]

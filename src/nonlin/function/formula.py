@@ -270,6 +270,7 @@ class BuiltInFormula(_FromFunction):
     """It is traced on first use, which keeps importing nonlin quick."""
 
     built_in = True
+    _variant_type = Variant
 
     def __init__(
         self,
@@ -291,9 +292,11 @@ class BuiltInFormula(_FromFunction):
         """A tuple as the default declares one, since they must be known before the first trace."""
         return {name: len(value) for name, value in self.defaults.items() if isinstance(value, tuple)}
 
+    def _extras(self, masked: bool) -> dict[str, Traced]:
+        return {"noise": Traced(NOISE), "where": Traced(WHERE if masked else const(True), np.ones(1, bool))}
+
     def _traced(self, function: Callable[..., Any], settings: Mapping[str, Any], masked: bool) -> Trace:
-        choices = self.choices(settings)
-        extras = {"noise": Traced(NOISE), "where": Traced(WHERE if masked else const(True), np.ones(1, bool))}
+        choices, extras = self.choices(settings), self._extras(masked)
         trace = self._run(function, dict(choices), **{name: extras[name] for name in self.supplied})
         # A saved model knows it by name, so that its formula can be improved.
         return trace._replace(written=apply("built_in", value=(self.name, choices)), tests_nan=False)
@@ -310,7 +313,7 @@ class BuiltInFormula(_FromFunction):
             pullback = self._traced(
                 lambda x, **params: own(Traced(GRAD), x, **params), settings, masked
             ).graph
-        return Variant(trace, numeric, rowwise, masked, own_gradient=pullback, name=self.name)
+        return self._variant_type(trace, numeric, rowwise, masked, own_gradient=pullback, name=self.name)
 
 
 class StoredFormula(Formula):

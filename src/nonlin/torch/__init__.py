@@ -4,10 +4,11 @@ from typing import Any
 
 from nonlin.catalogue import get
 from nonlin.torch.acceleration import accelerate
+from nonlin.torch.loss import CrossEntropyLoss
 from nonlin.torch.modules import CLASSES, Module
 from nonlin.torch.replacement import replace
 
-__all__ = ["Module", "accelerate", "replace"]
+__all__ = ["CrossEntropyLoss", "Module", "accelerate", "replace"]
 __all__ += CLASSES
 globals().update(CLASSES)
 
@@ -19,5 +20,5 @@ def __getattr__(name: str) -> Any:
             wanted = get(name)
         except ValueError as error:
             raise AttributeError(f"module 'nonlin.torch' has no attribute {name!r}: {error}") from None
-        return next(kind for kind in CLASSES.values() if kind.activation is wanted)
+        return next((kind for kind in CLASSES.values() if kind.activation is wanted), CrossEntropyLoss)
     raise AttributeError(f"module 'nonlin.torch' has no attribute {name!r}")

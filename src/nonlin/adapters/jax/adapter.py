@@ -60,6 +60,12 @@ def uniform(like: Any, rng: Any) -> Any:
     return jax.random.uniform(rng, like.shape, "float64" if like.dtype == "float64" else "float32")
 
 
+def on_host(array: Any) -> Any:
+    if isinstance(array, jax.core.Tracer) or not array.is_fully_addressable:
+        return None
+    return np.asarray(array) if all(device.platform == "cpu" for device in array.devices()) else None
+
+
 def halves(x: Any, axis: int) -> tuple[Any, Any]:
     half_length(x.shape, axis)
     first, second = jnp.split(x, 2, axis)

@@ -20,10 +20,9 @@ from nonlin.adapters.jax.operations import Operations
 from nonlin.adapters.staging.step import Step, costly_nodes
 from nonlin.adapters.staging.xla_forms import CPU
 from nonlin.backends.portable import DIALECT
-from nonlin.graph.adjoint import GRAD, ONE, pushforward
+from nonlin.graph.adjoint import pushforward
 from nonlin.graph.derivatives import derivative
-from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import apply, substitute
+from nonlin.graph.nodes import apply
 from nonlin.graph.precision import Precision
 from nonlin.graph.program import Operand, Program, Result, Role
 
@@ -90,29 +89,17 @@ def _with_slope(program: Program, precision: Precision) -> Program | None:
     """The program with its slope as a second result, if one array holds that and they share costly work."""
     arrays = sum(operand.role in (Role.INPUT, Role.TANGENT) for operand in program.operands)
     value, *others = program.results
-    if (
-        arrays > 1
-        or others
-        or (program.rowwise and (value.extent != Extent.ROW or program.own_gradient is None))
-    ):
+    if arrays > 1 or others or program.rowwise:
         return None
-    if program.own_gradient is None:
-        slope = derivative(value.node, program.x)
-    else:
-        slope = substitute(program.own_gradient, {GRAD: ONE})
+    slope = derivative(value.node, program.x)
     shared = costly_nodes((value.node,), precision) & costly_nodes((slope,), precision)
-    return replace(program, results=(value, Result(slope)), own_gradient=None) if shared else None
+    return replace(program, results=(value, Result(slope))) if shared else None
 
 
 def _by_slope(both: Step, operands: Any, change: Any) -> tuple[Any, Any]:
     """The value and the slope share their exp, which a backward step would have to repeat."""
     value, slope = _primitive.bind(*operands, step=both, perturbed=())
-    change = change.astype(slope.dtype)
-    if both.axis is None:
-        change = slope * change
-    else:  # An entry that takes no part in its row must not spoil the others' sum.
-        change = (slope * jnp.where(slope == 0, 0, change)).sum(both.axis, keepdims=True)
-    return [value], [change.astype(value.dtype)]
+    return [value], [(slope * change.astype(slope.dtype)).astype(value.dtype)]
 
 
 def _transpose(cotangents: Any, *arguments: Any, step: Step, perturbed: _Positions) -> list[Any]:

@@ -81,6 +81,10 @@ def uniform(like: Any, rng: Any) -> Any:
     return generator.random(np.shape(like), np.float32 if narrow else np.float64)
 
 
+def on_host(array: Any) -> Any:
+    return None if protocol.is_chunked(array) else np.asarray(array)
+
+
 def halves(x: Any, axis: int) -> tuple[Any, Any]:
     # Labels along the axis would pair the halves wrongly, so only Dask's arrays stay as they are.
     x = x if type(x) is np.ndarray or protocol.is_chunked(x) else np.asanyarray(x)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from nonlin.adapters.axes import Axes
 from nonlin.adapters.staging.framework import refuse_out
 from nonlin.adapters.staging.shapes import shape_of
-from nonlin.adapters.tensorflow.internals import attach_logits
+from nonlin.adapters.tensorflow.internals import attach_logits, is_on_cpu
 from nonlin.adapters.tensorflow.logits import Logits
 from nonlin.adapters.tensorflow.steps import TENSORFLOW
 from nonlin.backends.shapes import half_length
@@ -49,6 +49,10 @@ def uniform(like: Any, rng: Any) -> Any:
     if isinstance(rng, bool) or not (isinstance(rng, numbers.Integral) or tf.is_tensor(rng)):
         raise TypeError(f"rng must be a seed or a tf.random.Generator, not {rng!r}")
     return tf.random.stateless_uniform(shape, tf.broadcast_to(rng, [2]), dtype=dtype)
+
+
+def on_host(array: Any) -> Any:
+    return array.numpy() if is_on_cpu(array) else None
 
 
 def halves(x: Any, axis: int) -> tuple[Any, Any]:

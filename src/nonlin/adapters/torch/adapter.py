@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nonlin.adapters.axes import Axes, along_several_axes
 from nonlin.adapters.torch import autograd
-from nonlin.adapters.torch.internals import is_exporting, is_tracing, is_transformed, ragged_axis
+from nonlin.adapters.torch.internals import is_exporting, is_tracing, is_transformed, is_watched, ragged_axis
 from nonlin.adapters.torch.operands import (
     FLOATS,
     PLAIN,
@@ -98,6 +98,16 @@ def uniform(like: Any, rng: Any) -> Tensor:
     if not isinstance(rng, torch.Generator):
         raise TypeError(f"rng must be a seed or a torch.Generator, not {rng!r}")
     return torch.rand(like.shape, generator=rng, dtype=dtype, device=like.device)
+
+
+def on_host(array: Any) -> Any:
+    plain = type(array) in PLAIN and array.is_cpu and array.layout is torch.strided and not array.is_nested
+    if not plain or is_watched() or is_tracing():
+        return None
+    try:
+        return array.numpy()
+    except RuntimeError:  # A wrapper from a transform, such as vmap, has no memory of its own.
+        return None
 
 
 def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

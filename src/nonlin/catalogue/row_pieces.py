@@ -1,0 +1,42 @@
+"""What row-wise formulas share: reductions, and exponentials that cannot overflow."""
+
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue.pieces import derived_as, primitive, with_slope
+from nonlin.graph.primitives import BOUNDED
+
+row_sum, row_max = primitive("row_sum", BOUNDED), primitive("row_max")
+row_first, row_level = primitive("row_first"), primitive("row_level")
+
+BOOST = 32  # Binary digits by which terms are moved clear of underflow or overflow.
+
+
+def masked(x: Any, where: Any) -> Any:
+    return np.where(where, x, -np.inf)
+
+
+def top_of(x: Any) -> Any:
+    """The row's maximum, or 0 if every entry is -inf."""
+    top = row_max(x)
+    return np.where(top == -np.inf, 0, top)
+
+
+def centred(x: Any) -> Any:
+    """x less the row's maximum: 0 at the maximum even if that is +inf, and -inf where x is."""
+    return with_slope(np.where(x == top_of(x), 0, x - top_of(x)), x, 1)
+
+
+def weights_of(x: Any) -> tuple[Any, Any]:
+    """Softmax as weights, and the row's factor that makes them sum to 1."""
+    weights = primitive("exp_nonpositive", 0)(centred(x))
+    total = row_sum(weights)
+    return weights, 1 / np.where(total == 0, 1, total)
+
+
+def log_total(x: Any) -> Any:
+    """log(sum(exp(x - max))). The maximum's own 1 is left out of the sum, whose rest it would swamp."""
+    largest, boosted = x == top_of(x), primitive("exp_nonpositive", BOOST)(x - top_of(x))
+    rest = row_sum(np.where(largest, 0, boosted)) / 2.0**BOOST + np.maximum(row_sum(largest) - 1, 0)
+    return derived_as(np.log1p(rest), -np.log(weights_of(x)[1]))
