@@ -13,10 +13,12 @@ from nonlin.catalogue import get, names
 from nonlin.catalogue.losses import cross_entropy
 from nonlin.function import Activation, activation
 from nonlin.function.parameters import nearest as _nearest
+from nonlin.network import Network
 
 __version__ = "0.1.0"
 __all__ = [
     "Activation",
+    "Network",
     "activation",
     "backend",
     "cross_entropy",

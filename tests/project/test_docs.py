@@ -5,7 +5,7 @@ import pytest
 from tests.support.docs import ROOT, run_page
 
 
-@pytest.mark.parametrize("page", ["README.md", "functions.md", "formulas.md"])
+@pytest.mark.parametrize("page", ["README.md", "functions.md", "formulas.md", "layers.md"])
 def test_examples_run(page):
     assert "nonlin" in run_page(page)
 

@@ -16,6 +16,7 @@ NAMES = (
     "overhead",
     "sweep",
     "scaling",
+    "layers",
     "mlp",
     "comparison",
     "startup",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from nonlin.adapters.axes import Axes
+from nonlin.backends.planner import LAUNCHES, remember
 from nonlin.graph.program import Program
 
 _P = ParamSpec("_P")
@@ -32,8 +33,11 @@ class Adapter(Protocol):
 
     For a gated unit it may have `evaluate_unit`, which takes x whole, and `evaluate_joined`, which writes
     both halves of a gradient into one array. If its arrays can be symbolic, it has `record` in place of
-    `evaluate`, which takes an `Origin` first.
+    `evaluate`, which takes an `Origin` first. Dense layers are run by `LAYERS` in the module `layers` beside
+    it, unless it has `unwrapped`, which gives the operands as another library's.
     """
+
+    __name__: str
 
     def evaluate(self, program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
         """The program's result, or a tuple if it has several."""
@@ -91,6 +95,12 @@ def unrecorded(method: Callable[_P, _T]) -> Callable[_P, _T]:
     return wrapper
 
 
+def hide_from_autograph(*entries: Callable[..., Any]) -> None:
+    """TensorFlow's AutoGraph would spend seconds rewriting nonlin's source, and warn where it could not."""
+    for entry in entries:
+        vars(entry)["autograph_info__"] = None
+
+
 def adapter_for(*arguments: Any) -> Adapter:
     for argument in arguments:
         if (kind := type(argument)) not in ADAPTER_OF_TYPE:
@@ -99,6 +109,18 @@ def adapter_for(*arguments: Any) -> Adapter:
         if adapter := ADAPTER_OF_TYPE[kind]:
             return adapter  # type: ignore[no-any-return]
     return _default()
+
+
+def layers_for(operands: list[Any]) -> tuple[Any, list[Any]]:
+    """What runs dense layers on these operands, and the operands with Keras's Variables unwrapped."""
+    if (layers := LAUNCHES.get(kinds := tuple(map(type, operands)))) is None:
+        if unwrapped := next(
+            filter(None, (getattr(adapter_for(a), "unwrapped", None) for a in operands)), None
+        ):
+            return layers_for(unwrapped(operands))
+        package = adapter_for(*operands).__name__.rpartition(".")[0]
+        layers = remember(kinds, importlib.import_module(f"{package}.layers").LAYERS)
+    return layers, operands
 
 
 @functools.cache

@@ -56,4 +56,8 @@ def unstack(vector: Any) -> Sequence[Any]:
     return tuple(vector)
 
 
+def unwrapped(operands: Sequence[Any]) -> NoReturn:
+    raise FormulaError("a formula cannot hold a dense layer: write f.dense(x, weight) or a Network around it")
+
+
 uniform = halves = stack = _refuse

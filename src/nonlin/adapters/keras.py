@@ -57,6 +57,14 @@ def _unwrapped(value: Any) -> Any:
     return value.value if isinstance(value, keras.Variable) else value
 
 
+def unwrapped(operands: Sequence[Any]) -> list[Any]:
+    if any(map(_is_symbolic, operands)):
+        raise TypeError(
+            "in a model, dense layers need a Keras layer to hold their weights: call them in its `call`"
+        )
+    return [*map(_unwrapped, operands)]
+
+
 def record(origin: Origin, program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
     refuse_out(out)
     if not any(map(_is_symbolic, operands)):

@@ -48,10 +48,13 @@ class Call(NamedTuple):
     halves: Halves | None = None
 
 
+NO_ARRAY = -1
+
+
 class Source(NamedTuple):
     """Where one of the work's arrays starts."""
 
-    array: int  # A position among the operands, the outs, and then the buffers.
+    array: int  # A position among the operands, the outs, and then the buffers. With NO_ARRAY, address 0.
     offset: int = 0  # In bytes.
 
 

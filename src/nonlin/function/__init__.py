@@ -1,5 +1,6 @@
 """Activations: a formula, its parameters, and the methods that users call."""
 
+from nonlin.adapters.dispatch import hide_from_autograph
 from nonlin.function.base import Activation
 from nonlin.function.decorator import activation
 from nonlin.function.elementwise import Elementwise
@@ -8,16 +9,15 @@ from nonlin.function.gated import GatedUnit
 from nonlin.function.loss import Loss
 from nonlin.function.rowwise import AlongAxis, Rowwise
 
-# TensorFlow's AutoGraph would spend seconds rewriting nonlin's source, and warn where it could not.
-for _entry in (
+hide_from_autograph(
     Activation._run,
     Activation._gradients,
+    Activation.dense,
     Activation.with_params,
     AlongAxis._axis,
     GatedUnit._forward,
     GatedUnit._backward,
     Loss._loss,
-):
-    vars(_entry)["autograph_info__"] = None
+)
 
 __all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Loss", "Rowwise", "activation"]

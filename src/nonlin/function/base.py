@@ -16,7 +16,7 @@ from nonlin.adapters.dispatch import ADAPTER_OF_TYPE, adapter_for, is_recorded, 
 from nonlin.adapters.numpy.shortcut import new_shortcut
 from nonlin.adapters.recording import BY_KEY, Origin, Recordable
 from nonlin.backends.planner import LAUNCHES
-from nonlin.function import config
+from nonlin.function import config, layers
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
@@ -172,6 +172,13 @@ class Activation(Parameterised, Recordable):
             return results[0] if isinstance(wrt, str) else tuple(results)
         result = self._run((method, keys), inputs, params, out, axis)
         return (result,) if len(names) == 1 and not isinstance(wrt, str) else result
+
+    def dense(self, x: Any, *weight_and_bias: Any, **params: Any) -> Any:
+        """dense(x, weight, bias=None): the layer f(x @ weight.T + bias), in one pass.
+
+        x has shape (..., inputs), and the weight (outputs, inputs). The function's parameters are keywords.
+        """
+        return layers.dense(self, x, weight_and_bias, params)
 
     def _refuse_positional(self) -> None:
         raise TypeError(f"{self.name} takes its parameters by keyword: {self.name}{self.__signature__}")

@@ -2,9 +2,9 @@
 
 from nonlin.adapters.jax import internals as xla
 from nonlin.backends.cpu import jit
-from nonlin.backends.cpu.driver import Job, tile_runner
+from nonlin.backends.cpu.driver import TILES_PER_THREAD, Job, tile_runner
 from nonlin.backends.cpu.ir import WORD, Function, Integer, Value
-from nonlin.backends.cpu.pool import TILES_PER_THREAD, python_function, yield_cpu
+from nonlin.backends.cpu.pool import python_function, yield_cpu
 from nonlin.backends.cpu.targets import Target
 
 # The words that threads share. They are on the heap, since a thread may start after the job has ended.

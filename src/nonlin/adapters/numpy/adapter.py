@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.adapters.axes import Axes, Reshaping, along_several_axes
+from nonlin.adapters.axes import Axes, along_several_axes
 from nonlin.adapters.numpy import protocol
-from nonlin.adapters.numpy.arguments import checked_out, prepare, real_array
+from nonlin.adapters.numpy.arguments import RESHAPING, checked_out, prepare, real_array
 from nonlin.adapters.numpy.execution import execute
 from nonlin.adapters.numpy.labels import check_labels
 from nonlin.adapters.numpy.launch import key_of
@@ -16,10 +16,6 @@ from nonlin.backends.layouts import Shape
 from nonlin.backends.planner import LAUNCHES, remember
 from nonlin.backends.shapes import half_length
 from nonlin.graph.program import Program
-
-_RESHAPING = Reshaping(
-    np.shape, np.reshape, np.transpose, np.broadcast_to, np.sum, np.expand_dims, np.squeeze
-)
 
 
 def evaluate(program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
@@ -66,7 +62,7 @@ def _along_several_axes(program: Program, operands: Sequence[Any], axes: Axes, o
 
     pairs = zip(program.operands, operands, strict=True)
     arrays = [a if type(a) is float and o.leaf is not program.x else real_array(o, a) for o, a in pairs]
-    results = along_several_axes(_RESHAPING, run, program, arrays, axes)
+    results = along_several_axes(RESHAPING, run, program, arrays, axes)
     if out is not None:
         checked_out(out, results[0].shape, results[0].dtype)[...] = results[0]
     return results

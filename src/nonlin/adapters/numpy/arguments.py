@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nonlin.adapters.axes import Reshaping
 from nonlin.backends.layouts import Shape, precision_of
 from nonlin.backends.shapes import Shapes, checked_shapes
 from nonlin.graph.program import Operand, Program, Role
@@ -16,6 +17,7 @@ DATA_OFFSET = object.__basicsize__  # An ndarray's first field is its data point
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+RESHAPING = Reshaping(np.shape, np.reshape, np.transpose, np.broadcast_to, np.sum, np.expand_dims, np.squeeze)
 
 
 class Checked(NamedTuple):
@@ -63,12 +65,16 @@ def real_array(operand: Operand, value: Any) -> Array:
 def float_type(program: Program, operands: Sequence[Any]) -> DType:
     """The inputs' common float type. As in NumPy, a Python number takes that of the array beside it."""
     strong = [np.asarray(operands[i]) for i in program.inputs if type(operands[i]) not in (float, int, bool)]
-    types = {a.dtype.type for a in strong if a.dtype.kind not in "biu"}
+    return common_float(strong)
+
+
+def common_float(arrays: Sequence[Array]) -> DType:
+    types = {a.dtype.type for a in arrays if a.dtype.kind not in "biu"}
     if types:  # Integers of one byte fit in any float, and of two in float32.
         types |= {
-            np.float32 if a.itemsize == 2 else np.float64
-            for a in strong
-            if a.dtype.kind in "iu" and a.itemsize > 1
+            np.float32 if a.dtype.itemsize == 2 else np.float64
+            for a in arrays
+            if a.dtype.kind in "iu" and a.dtype.itemsize > 1
         }
     if len(types) == 1:
         return np.dtype(types.pop())

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from nonlin.backends.cpu import pool, threads
 from nonlin.backends.cpu.driver import Job, tile_runner
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.launcher import LaunchBuilder, launcher
-from nonlin.backends.cpu.scheduling import schedule
+from nonlin.backends.cpu.scheduling import Schedule, schedule
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import LAUNCHES, Call, Launch, plan, remember
+from nonlin.backends.planner import LAUNCHES, Call, Launch, Plan, plan, remember
 
 _CACHE_LINE = 64
 _word_at = ctypes.c_ssize_t.from_address
@@ -32,9 +32,16 @@ def layouts_of(arrays: Sequence[Array]) -> tuple[Layout, ...]:
     return tuple([Layout(array.shape, array.strides, name_of(array.dtype)) for array in arrays])
 
 
-def aligned_empty(shape: Sequence[int], dtype: Any, alignment: int = _CACHE_LINE) -> Array:
+def aligned_empty(
+    shape: Sequence[int], dtype: Any, alignment: int = _CACHE_LINE, strides: Sequence[int] | None = None
+) -> Array:
     raw = np.empty(np.dtype(dtype).itemsize * math.prod(shape) + alignment, np.uint8)
-    return ndarray(shape, dtype, raw, -address_of(raw) % alignment)
+    return ndarray(shape, dtype, raw, -address_of(raw) % alignment, strides)
+
+
+def allocator(layout: Layout) -> Callable[[], Array]:
+    new: Callable[..., Array] = ndarray
+    return functools.partial(new, layout.shape, np.dtype(layout.dtype), None, 0, layout.strides)
 
 
 def key_of(context: Hashable, operands: Sequence[Any], out: Any) -> Hashable | None:
@@ -58,7 +65,7 @@ def key_of(context: Hashable, operands: Sequence[Any], out: Any) -> Hashable | N
     return (*key, out.shape, out.strides, out.dtype)
 
 
-class _Builder(LaunchBuilder):
+class ArrayLaunchBuilder(LaunchBuilder):
     def address(self, new: Value) -> Value:
         return (new + DATA_OFFSET).load("ptr")
 
@@ -81,21 +88,33 @@ def launch_for(call: Call, target: Target, threaded: bool = True) -> Launch:
 
 def _new_launch(call: Call, target: Target, threaded: bool) -> Launch:
     planned = plan(call, functools.partial(schedule, target))
-    allocators = [
-        functools.partial(ndarray, a.shape, np.dtype(a.dtype), None, 0, a.strides) for a in planned.buffers
-    ]
-    shared, totals = threaded and threads.is_worth_sharing(planned.schedule.tiles), planned.totals
-    run = launcher(_Builder, planned, target, allocators, notes_for_running=[shared])
+    run = runnable(ArrayLaunchBuilder, planned, target, [*map(allocator, planned.buffers)], (), threaded)
+    totals = planned.totals
 
-    def launch(*arrays: Any) -> tuple[Any, ...]:
-        if shared and not threads.ready_caller.value:
+    def with_totals(*arrays: Any) -> tuple[Any, ...]:
+        return tuple([_total(a, totals[i]) if i in totals else a for i, a in enumerate(run(*arrays) or ())])
+
+    return with_totals if totals else run
+
+
+def runnable(
+    builder: type[ArrayLaunchBuilder],
+    planned: Plan[Schedule],
+    target: Target,
+    allocators: Sequence[Callable[[], Array]],
+    notes: Sequence[int],
+    threaded: bool = True,
+) -> Launch:
+    """A launch that first starts the threads, if it has work for them."""
+    shared = threaded and planned.schedule.is_worth_sharing
+    run = launcher(builder, planned, target, allocators, notes, [shared])
+
+    def with_threads(*arrays: Any) -> tuple[Any, ...] | None:
+        if not threads.ready_caller.value:
             threads.start(target)
-        results: Any = run(*arrays)
-        if totals:
-            return tuple([_total(a, totals[i]) if i in totals else a for i, a in enumerate(results)])
-        return results  # type: ignore[no-any-return]
+        return run(*arrays)
 
-    return launch if shared or totals else run
+    return with_threads if shared else run
 
 
 @np.errstate(all="ignore")

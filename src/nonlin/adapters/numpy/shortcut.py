@@ -17,9 +17,8 @@ from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-
 from nonlin.adapters.numpy.arguments import DATA_OFFSET, FLOATS, DType, name_of
 from nonlin.backends import selection
 from nonlin.backends.cpu import builtin, jit, kernels, threads
-from nonlin.backends.cpu.driver import job_words
+from nonlin.backends.cpu.driver import TILES_PER_THREAD, job_words
 from nonlin.backends.cpu.ir import Integer, Value
-from nonlin.backends.cpu.pool import TILES_PER_THREAD
 from nonlin.backends.cpu.python_calls import BuiltinBuilder
 from nonlin.backends.cpu.signature import FEW_COLUMNS, SCRATCH_BYTES, SHORT_ROW, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target

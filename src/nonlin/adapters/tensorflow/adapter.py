@@ -12,7 +12,7 @@ from nonlin.adapters.staging.framework import refuse_out
 from nonlin.adapters.staging.shapes import shape_of
 from nonlin.adapters.tensorflow.internals import attach_logits, is_on_cpu
 from nonlin.adapters.tensorflow.logits import Logits
-from nonlin.adapters.tensorflow.steps import TENSORFLOW
+from nonlin.adapters.tensorflow.steps import TENSORFLOW, result_type
 from nonlin.backends.shapes import half_length
 from nonlin.graph.program import Program
 
@@ -24,17 +24,10 @@ def _tensor(value: Any) -> Any:
     return tf.convert_to_tensor(value) if tf.is_tensor(value) else np.array(value)
 
 
-def _result_type(inputs: Sequence[Any]) -> str:
-    """The common float type. Python's numbers and lists take that of the tensor beside them."""
-    typed = [tf.as_dtype(a.dtype) for a in inputs if hasattr(a, "dtype")]
-    names = {dtype.name for dtype in typed if dtype.is_floating}
-    return str(names.pop()) if len(names) == 1 else "float64" if "float64" in names else "float32"
-
-
 def evaluate(program: Program, operands: Sequence[Any], axis: Axes | None, out: Any) -> Any:
     refuse_out(out)
     inputs, operands = [operands[i] for i in program.inputs], [_tensor(value) for value in operands]
-    results = TENSORFLOW.stage(program, operands, _result_type(inputs), axis)
+    results = TENSORFLOW.stage(program, operands, result_type(inputs), axis)
     if program.name in ("sigmoid", "softmax") and len(inputs) == 1:  # A gated product has two.
         attach_logits(results[0], Logits(operands[0], results[0].dtype, axis, *operands[1:]))
     return tuple(results) if len(results) > 1 else results[0]

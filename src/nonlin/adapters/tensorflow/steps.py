@@ -12,6 +12,13 @@ from nonlin.adapters.tensorflow import graphs, internals, kernels
 from nonlin.adapters.tensorflow.operations import Operations, plain
 
 
+def result_type(inputs: Sequence[Any]) -> str:
+    """The common float type. Python's numbers and lists take that of the tensor beside them."""
+    typed = [tf.as_dtype(a.dtype) for a in inputs if hasattr(a, "dtype")]
+    names = {dtype.name for dtype in typed if dtype.is_floating}
+    return str(names.pop()) if len(names) == 1 else "float64" if "float64" in names else "float32"
+
+
 def _sizes(array: Any) -> list[Any]:
     """Integers where they are known now, and tensors where they are not."""
     return [tf.shape(array)[axis] if size is None else size for axis, size in enumerate(array.shape)]

@@ -23,13 +23,14 @@ from nonlin.adapters.torch.internals import (
     SHAPE,
     STRIDES,
 )
-from nonlin.adapters.torch.launch import Task, launch_for
-from nonlin.adapters.torch.operands import TensorOrNumber, span
+from nonlin.adapters.torch.launch import Task, launch_for, layout_of
+from nonlin.adapters.torch.operands import TensorOrNumber
 from nonlin.backends import selection
 from nonlin.backends.cpu.driver import Job, tile_runner
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.launcher import LaunchBuilder, launcher
 from nonlin.backends.cpu.scheduling import Schedule, schedule
+from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import Layout
 from nonlin.backends.planner import Call, Launch, Plan, plan
 from nonlin.graph import primitives as p
@@ -57,32 +58,39 @@ def planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch:
 
     scheduler = functools.partial(schedule, target)
 
-    def launch(
-        work: Plan[Schedule],
-        arrays: Sequence[TensorOrNumber] = operands,
-        rowwise: bool = task.program.rowwise,
-    ) -> Launch:
-        shared = work.elements > _PYTORCHS_GRAIN or (rowwise and work.schedule.tiles > 1)
-        notes = [word for a in arrays for word in _expected(a)]
-        return launcher(_Builder, work, target, [*map(_allocator, work.buffers)], notes, [shared])
+    def launch(work: Plan[Schedule]) -> Launch:
+        shared = work.elements > _PYTORCHS_GRAIN or (task.program.rowwise and work.schedule.tiles > 1)
+        layouts = [layout_of(a) if isinstance(a, Tensor) else None for a in operands]
+        return launch_of(work, layouts, target, shared)
 
     def adder(sums: Layout) -> Launch:
         """A kernel takes a fraction of the time of PyTorch's sum in float64, and is compensated instead."""
-        like = torch.empty_strided(
-            sums.shape, sums.element_strides, dtype=getattr(torch, sums.dtype), device="meta"
-        )
-        strides = sums.element_strides[1:]
-        return launch(plan(Call(_TOTAL, 0, sums.dtype, [sums]), scheduler, lambda _: strides), [like], False)
+        work = plan(Call(_TOTAL, 0, sums.dtype, [sums]), scheduler, lambda _: sums.element_strides[1:])
+        return launch_of(work, [sums], target, work.elements > _PYTORCHS_GRAIN)
 
     return launch_for(task, operands, scheduler, launch, adder)
 
 
-def _expected(a: TensorOrNumber) -> list[int]:
+def launch_of(plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Target, shared: bool) -> Launch:
+    """For tensors with these layouts, and a number wherever there is None."""
+    notes = [word for layout in layouts for word in _expected(layout)]
+    return launcher(_Builder, plan, target, [*map(_allocator, plan.buffers)], notes, [shared])
+
+
+def _expected(layout: Layout | None) -> list[int]:
     """The words that `_Builder` compares an argument with."""
-    if not isinstance(a, Tensor):
+    if layout is None:
         return [_NUMBER]
-    kind = internals.rank_and_dtype(a)
-    return [kind, a.itemsize, span(a), *(n for axis in zip(a.shape, a.stride(), strict=True) for n in axis)]
+    dtype, axes = getattr(torch, layout.dtype), zip(layout.shape, layout.element_strides, strict=True)
+    reach = dtype.itemsize + sum(
+        [(size - 1) * stride for size, stride in zip(layout.shape, layout.strides, strict=True)]
+    )
+    return [
+        internals.rank_and_dtype(len(layout.shape), dtype),
+        dtype.itemsize,
+        reach,
+        *(n for axis in axes for n in axis),
+    ]
 
 
 class _Builder(LaunchBuilder):

@@ -82,6 +82,16 @@ def may_overwrite(x: Tensor) -> bool:
     return x._base is None or (not x._base.is_leaf and _kind_of_view(x) == _ORDINARY_VIEW)
 
 
+def onednn_multiplies(dtype: str) -> bool:
+    """Whether PyTorch hands products of this 16-bit type to oneDNN, which uses any special instructions."""
+    asks = getattr(
+        torch.ops.mkldnn, f"_is_mkldnn_{'bf16' if dtype == 'bfloat16' else 'fp16'}_supported", None
+    )
+    return bool(
+        torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available() and (asks is None or asks())
+    )
+
+
 def ragged_axis(x: Tensor) -> int | None:
     """The axis along which a jagged tensor's components differ, if it is known."""
     return getattr(x, "_ragged_idx", None)
@@ -151,9 +161,9 @@ _VERSION, _VIEW_TENSOR = 0, 5
 _MAJOR_VERSION, _OLDEST_MINOR_VERSION = 1, 2
 
 
-def rank_and_dtype(a: Tensor) -> int:
-    """The word at RANK_AND_DTYPE of this tensor's DLTensor."""
-    return int(struct.unpack("q", struct.pack("iBBH", a.ndim, _TYPE_CODES[a.dtype], 8 * a.itemsize, 1))[0])
+def rank_and_dtype(rank: int, dtype: torch.dtype) -> int:
+    """The word at RANK_AND_DTYPE of such a tensor's DLTensor."""
+    return int(struct.unpack("q", struct.pack("iBBH", rank, _TYPE_CODES[dtype], 8 * dtype.itemsize, 1))[0])
 
 
 @functools.cache

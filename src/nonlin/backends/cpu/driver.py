@@ -2,7 +2,7 @@
 
 A job is an array of words:
 
-    kernel, operands, axes, then a pointer for each operand,
+    kernel, operands, axes, the fewest tiles that are worth a thread, then a pointer for each operand,
     then for each axis, outermost first: its size, a tile's size, each operand's stride, and
     each operand's distance from one tile to the next.
 
@@ -16,17 +16,21 @@ from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.ir import Integer, Value
 from nonlin.backends.cpu.targets import Target
 
-HEADER = 3
+HEADER = 4
 _I = TypeVar("_I", bound=Integer)
 
 MOST_OPERANDS = 256
+TILES_PER_THREAD = 3  # Of the usual size. With less work than this, a thread costs more than it gives.
 
 
 def job_words(
-    kernel: _I, pointers: Sequence[_I], axes: Sequence[tuple[_I, Sequence[_I], _I, Sequence[_I]]]
+    kernel: _I,
+    pointers: Sequence[_I],
+    axes: Sequence[tuple[_I, Sequence[_I], _I, Sequence[_I]]],
+    tiles_per_thread: int = TILES_PER_THREAD,
 ) -> list[_I | int]:
     """Each axis is given as a `work.Axis` has it."""
-    words: list[_I | int] = [kernel, len(pointers), len(axes), *pointers]
+    words: list[_I | int] = [kernel, len(pointers), len(axes), tiles_per_thread, *pointers]
     for size, strides, tile, tile_strides in axes:
         words += [size, tile, *strides, *tile_strides]
     return words
@@ -38,7 +42,7 @@ class Job:
     def __init__(self, words: Value) -> None:
         self.code = words.code
         self.kernel, self.operands, self.axes = words.load("ptr"), words.word(1).load(), words.word(2).load()
-        self.pointers = words.word(HEADER)
+        self.tiles_per_thread, self.pointers = words.word(3).load(), words.word(HEADER)
 
     def axis(self, from_last: Integer) -> tuple[Value, Value, Value]:
         """An axis's size, its tile's size, and the address of its strides, which its tile strides follow."""

@@ -3,6 +3,7 @@
 import functools
 import weakref
 from dataclasses import dataclass
+from typing import Protocol
 
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.driver import MOST_OPERANDS
@@ -36,14 +37,26 @@ class Kernel:
     grain: int  # The elements in one task for a thread.
 
 
-_alive: weakref.WeakValueDictionary[tuple[Signature, Target], Kernel] = weakref.WeakValueDictionary()
+class Fixed(Protocol):
+    """The signature of a kernel that has no graph, such as a matrix product. It writes its own code."""
+
+    def emit(self, code: Function, target: Target) -> None: ...
+
+    def __hash__(self) -> int: ...
 
 
-def generate(signature: Signature, target: Target) -> tuple[Function, int]:
+_alive: weakref.WeakValueDictionary[tuple[Signature | Fixed, Target], Kernel] = weakref.WeakValueDictionary()
+
+
+def generate(signature: Signature | Fixed, target: Target) -> tuple[Function, int]:
     """The kernel's code and its grain."""
+    code = jit.new_function("kernel", "void", *ARGUMENTS)
+    if not isinstance(signature, Signature):
+        with default_float_mode(code, target):
+            signature.emit(code, target)
+        return code, 0
     if len(signature.arguments) > MOST_OPERANDS:
         raise ValueError(f"a kernel takes at most {MOST_OPERANDS} inputs, parameters and results together")
-    code = jit.new_function("kernel", "void", *ARGUMENTS)
     builder = _BUILDERS[signature.sweep](code, signature, target)
     with default_float_mode(code, target):
         builder.emit()
@@ -52,7 +65,7 @@ def generate(signature: Signature, target: Target) -> tuple[Function, int]:
 
 
 @functools.lru_cache(maxsize=MOST_KEPT)
-def compiled(signature: Signature, target: Target) -> Kernel:
+def compiled(signature: Signature | Fixed, target: Target) -> Kernel:
     with jit.compiling:  # Threads that race for a kernel share one compilation.
         if (kernel := _alive.get((signature, target))) is None:
             code, grain = generate(signature, target)

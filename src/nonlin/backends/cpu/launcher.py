@@ -14,7 +14,7 @@ from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.python_calls import BuiltinBuilder
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.planner import Launch, Plan
+from nonlin.backends.planner import NO_ARRAY, Launch, Plan
 from nonlin.graph.precision import Precision
 
 
@@ -27,7 +27,9 @@ class LaunchBuilder(BuiltinBuilder):
         own, arguments, count = code.arguments
         job, notes, allocators = self.items(own, 3)
         self.notes, self.failed = code.variable(self.python("ptr", "PyBytes_AsString", notes)), code.label()
-        self.addresses, numbers = (code.allocate(f"[{MOST_OPERANDS} x i64]") for _ in range(2))
+        addresses, numbers = (code.allocate(f"[{MOST_OPERANDS + 1} x i64]") for _ in range(2))
+        self.addresses = addresses.word(1)
+        self.addresses.word(NO_ARRAY).store(0)
 
         with code.loop(0, count) as index:
             argument = arguments.word(index).load("ptr")

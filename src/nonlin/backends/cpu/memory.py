@@ -105,12 +105,10 @@ class Stream:
         return kept - code.compare("icmp ugt", dropped | (kept & 1), 0x8000).cast("sext", words)
 
     def prefetch(self, index: Value, elements: int, level: int = 1) -> None:
-        """A hint to fetch into this level of cache. It cannot fault wherever it points."""
         if self.argument.access is Access.DENSE:
-            code, start = self.vectors.code, self.pointer + index * self.stride
-            read, locality, data = (code.literal("i32", flag) for flag in (0, 4 - level, 1))
+            start = self.pointer + index * self.stride
             for line in range(0, elements * ITEM_BYTES[self.argument.dtype], 64):
-                code.intrinsic("void", "prefetch.p0", start + line, read, locality, data)
+                prefetch_line(start + line, level)
 
     def store_scalar(self, value: Value) -> None:
         self.pointer.store(self.vectors.lane(self._narrowed(value), 0))
@@ -195,6 +193,12 @@ class Stream:
                 nan = code.compare("fcmp uno", value, value).cast("sext", vectors.integers)
                 return code.binary("lshr", to_even | nan, 16).cast("trunc", self._type)
         return value
+
+
+def prefetch_line(address: Value, level: int = 1) -> None:
+    """A hint to bring it into this level of the cache. It cannot fault, wherever it points."""
+    read, locality, data = (address.code.literal("i32", flag) for flag in (0, 4 - level, 1))
+    address.code.intrinsic("void", "prefetch.p0", address, read, locality, data)
 
 
 def pairs_up(signature: Signature) -> bool:

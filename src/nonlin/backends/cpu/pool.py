@@ -16,7 +16,6 @@ from nonlin.backends.cpu.ir import Function, Integer, Value, Variable
 from nonlin.backends.cpu.targets import Target
 
 MOST_THREADS = 1024
-TILES_PER_THREAD = 3  # With less work than this, a thread costs more than it gives.
 CALLER = 0  # Its number among the threads.
 _SPINS = 2000  # Some tens of microseconds.
 _SPINS_PER_YIELD = 256
@@ -127,7 +126,7 @@ def caller(target: Target) -> int:
     code = jit.new_function("share", "void", "ptr", "ptr")
     state, job = _State(code, target, code.arguments[0]), code.arguments[1]
     tiles = Job(job).tiles()
-    team = code.smaller(state.get(Word.THREADS), tiles // TILES_PER_THREAD)
+    team = code.smaller(state.get(Word.THREADS), tiles // Job(job).tiles_per_thread)
     alone, finished = code.label(), code.label()
     code.jump_if(team < 2, alone)
     code.jump_if(state.update(Word.OWNED, "xchg", 1) > 0, alone)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu import kernels
-from nonlin.backends.cpu.driver import job_words
+from nonlin.backends.cpu.driver import TILES_PER_THREAD, job_words
 from nonlin.backends.cpu.elementwise import short_lengths
 from nonlin.backends.cpu.kernels import Kernel
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, SHORT_ROW, Signature, Stash, Sweep
@@ -27,22 +27,30 @@ _ROWS_IN_A_SUM = range(32, 65)
 
 
 class Schedule(NamedTuple):
-    """It keeps its kernel alive, so it must outlive every run of its job."""
+    """It keeps alive what its job points to, so it must outlive every run of the job."""
 
-    kernel: Kernel
+    kernel: object
     job: bytes  # Its pointers hold only each array's offset, to which a launch adds the address.
     tiles: int
     partial_sums: dict[int, int]
+    tiles_per_thread: int = TILES_PER_THREAD
+
+    @property
+    def is_worth_sharing(self) -> bool:
+        return self.tiles >= 2 * self.tiles_per_thread
+
+
+def kernel_and_axes(target: Target, work: Work) -> tuple[Kernel, list[Axis], dict[int, int]]:
+    """Also gives, for each output that the kernel sums, the position of the axis that it sums along."""
+    outer, row = merged_axes(work)
+    if row is None and not work.summed:
+        return *_elementwise(work, outer, target), {}
+    # An elementwise program sums its gradients in a row-wise kernel, with any axis as the row.
+    return _rowwise(work, outer, row or _take_for_lanes(outer), target)
 
 
 def schedule(target: Target, work: Work, sources: Sequence[Source]) -> Schedule:
-    outer, row = merged_axes(work)
-    summing: dict[int, int] = {}
-    if row is None and not work.summed:
-        kernel, axes = _elementwise(work, outer, target)
-    else:
-        # An elementwise program sums its gradients in a row-wise kernel, with any axis as the row.
-        kernel, axes, summing = _rowwise(work, outer, row or _take_for_lanes(outer), target)
+    kernel, axes, summing = kernel_and_axes(target, work)
     if math.prod(axis.tiles for axis in axes) < _FEW_TILES:
         axes = list(map(_evenly_tiled, axes))
     axes, partial_sums = with_partial_sums(work, axes, summing)
@@ -104,7 +112,6 @@ def _extent(work: Work, index: int, rows: Axis, row: Axis) -> Extent:
 def _rowwise(
     work: Work, outer: list[Axis], row: Axis, target: Target
 ) -> tuple[Kernel, list[Axis], dict[int, int]]:
-    """Also gives, for each output that the kernel sums, the position of the axis that it sums along."""
     _check_length(work, row.size)
     rows, first_output = _take_for_lanes(outer), len(work.leaves)
     extents = tuple(_extent(work, index, rows, row) for index in range(len(work.dtypes)))

@@ -29,6 +29,11 @@ class Target:
     masked_bytes: int  # Elements of at least this size have masked loads. At 1, stores are masked too.
     tuning: str = "generic"
 
+    @property
+    def registers(self) -> int:
+        """How many vectors the processor holds."""
+        return 16 if self.triple.startswith("x86") and self.vector_bits < 512 else 32
+
 
 def x86_targets(triple: str, tuning: str) -> list[Target]:
     """Best first. Every one needs FMA and F16C, without which LLVM would call the C library."""
@@ -53,5 +58,13 @@ def runnable() -> dict[str, Target]:
         return {"generic": arm_target(triple, tuning)}
     if not triple.startswith("x86_64"):
         return {}
-    present = llvm.get_host_cpu_features()
-    return {t.name: t for t in x86_targets(triple, tuning) if all(map(present.get, t.features))}
+    return {t.name: t for t in x86_targets(triple, tuning) if host_features().issuperset(t.features)}
+
+
+@functools.cache
+def host_features() -> frozenset[str]:
+    """By LLVM's names. There are none where LLVM cannot find them out."""
+    try:
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:
+        return frozenset()

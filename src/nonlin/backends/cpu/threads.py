@@ -10,6 +10,7 @@ from nonlin.backends.cpu import builtin, jit, pool
 from nonlin.backends.cpu.allowance import usable_cpus
 from nonlin.backends.cpu.pool import MOST_THREADS, Word
 from nonlin.backends.cpu.targets import Target
+from nonlin.backends.planner import LAUNCHES
 
 state = (ctypes.c_int64 * pool.STATE_WORDS)()
 # The address of `pool.caller` once the helpers are running, and 0 until then.
@@ -38,6 +39,7 @@ def set_num_threads(count: int) -> None:
     with _changing:
         _requested = operator.index(count)
         ready_caller.value = 0
+        LAUNCHES.clear()  # A layer is cut into tiles to suit the number of threads.
 
 
 def get_num_threads() -> int:
@@ -85,7 +87,3 @@ def _forget_helpers() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_helpers)
-
-
-def is_worth_sharing(tiles: int) -> bool:
-    return tiles >= 2 * pool.TILES_PER_THREAD

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from nonlin.backends.cpu.ir import Function, Integer, Value, mangled, vector
@@ -37,6 +38,11 @@ class Vectors:
         self.scalar = "float" if precision.bits == 32 else "double"
         self.floats = vector(self.lanes, self.scalar)
         self.integers = vector(self.lanes, f"i{precision.bits}")
+
+    def with_lanes(self, lanes: int) -> "Vectors":
+        return Vectors(
+            self.code, replace(self.target, vector_bits=lanes * self.precision.bits), self.precision
+        )
 
     def evaluate(self, roots: Iterable[Node], values: Values) -> None:
         """Add the roots to `values`. The copies are interleaved, to hide each one's latency."""
@@ -124,9 +130,8 @@ class Vectors:
         return self.code.emit(value.type[:-1].split(" x ")[1], f"extractelement {value}, i32 {index}")
 
     def shuffle(self, value: Value, order: Sequence[int], second: Value | None = None) -> Value:
-        return self.code.emit(
-            value.type, f"shufflevector {value}, {second or value}, {self._listed('i32', order)}"
-        )
+        type = vector(len(order), value.type[:-1].split(" x ")[1])
+        return self.code.emit(type, f"shufflevector {value}, {second or value}, {self._listed('i32', order)}")
 
     def splat(self, scalar: Value) -> Value:
         type = vector(self.lanes, scalar.type)
