@@ -31,6 +31,7 @@ __all__ = [
 
 if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families themselves.
     from nonlin.catalogue.gated import *  # noqa: F403
+    from nonlin.catalogue.learnable import *  # noqa: F403
     from nonlin.catalogue.rectifiers import *  # noqa: F403
     from nonlin.catalogue.rowwise import *  # noqa: F403
     from nonlin.catalogue.self_gated import *  # noqa: F403

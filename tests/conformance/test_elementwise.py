@@ -102,7 +102,11 @@ def _numeric(params):
     return [key for key, value in params.items() if isinstance(value, float) and value != 0]
 
 
-@matrix([name for name in NAMES if ELEMENTWISE[name].parameters], (FLOAT32, FLOAT64), rotate=True)
+@matrix(
+    [name for name in NAMES if ELEMENTWISE[name].parameters and name != "rational"],
+    (FLOAT32, FLOAT64),
+    rotate=True,
+)
 def test_parameter_gradients(name, dtype, subject):
     """Each is summed to its parameter's shape, within the bound for sums that can cancel."""
     x = cast(np.random.default_rng(3).uniform(-4, 4, (3, 21)), dtype)

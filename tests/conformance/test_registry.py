@@ -7,11 +7,12 @@ import pytest
 import nonlin
 from tests.oracle.elementwise import ELEMENTWISE
 from tests.oracle.gated import GATED
+from tests.oracle.poly_norm import POLY_NORM
 from tests.oracle.rowwise import NOISY, ROWWISE
 
 from .matrix import registered
 
-DEFINITIONS = {"elementwise": ELEMENTWISE, "rowwise": ROWWISE | NOISY, "gated": GATED}
+DEFINITIONS = {"elementwise": ELEMENTWISE, "rowwise": ROWWISE | NOISY | POLY_NORM, "gated": GATED}
 
 
 @pytest.mark.parametrize("name", nonlin.names())

@@ -31,16 +31,21 @@ class Kink:
         return (1 - subgradient) * self.left[1] + subgradient * self.right[1]
 
 
+def _with_numbers(convert, params):
+    """The parameters with each number converted, those in a vector of coefficients included."""
+    return {
+        name: tuple(map(convert, v)) if isinstance(v, tuple) else convert(v) if isinstance(v, float) else v
+        for name, v in params.items()
+    }
+
+
 class Curve:
     """The exact function that a call with `params` on an array of `dtype` should compute."""
 
     def __init__(self, definition, params, dtype):
         self.definition = definition
         self.dtype = dtype
-        self.params = {
-            name: self._round(value) if isinstance(value, float) else value
-            for name, value in (definition.defaults | params).items()
-        }
+        self.params = _with_numbers(self._round, definition.defaults | params)
 
     def _round(self, number):
         return float(compute_type(self.dtype).type(number))
@@ -51,7 +56,7 @@ class Curve:
         return field(*(self.params[name] for name in inspect.signature(field).parameters))
 
     def _precise_params(self):
-        return {name: mp.mpf(v) if isinstance(v, float) else v for name, v in self.params.items()}
+        return _with_numbers(mp.mpf, self.params)
 
     def at(self, x, order=3):
         """The formula's value and derivatives at one finite point, in mpmath."""

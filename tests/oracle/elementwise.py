@@ -71,6 +71,23 @@ def _general_relu_kinks(negative_slope, max_value, threshold):
     return {threshold: negative_slope} | dict.fromkeys(corners, 0)
 
 
+def _jump_relu(x, threshold=0.001, bandwidth=0.001):
+    """The second term is 0, and has the paper's pseudo-derivative when the threshold is the variable."""
+    at = x.lift(threshold).terms[0]
+    return where(x > threshold, x, 0) + where(
+        abs(x - at) < bandwidth / 2, x.lift(at) * (at - threshold) / bandwidth, 0
+    )
+
+
+def _rational(
+    x,
+    numerator=(0.033558157, 0.50500592, 1.6534697, 2.0100502, 0.93191956, 0.15242646),
+    denominator=(4.8128319e-05, 3.9802479, 1.5837588e-05, 0.30183383),
+):
+    top = numerator[0] + sum(a * x**k for k, a in enumerate(numerator[1:], 1))
+    return top / (1 + abs(sum(b * x**k for k, b in enumerate(denominator, 1))))
+
+
 def _xielu(x, alpha_p=0.8, alpha_n=0.8, beta=0.5):
     return where(x > 0, alpha_p * x**2, alpha_n * (expm1(x) - x)) + beta * x
 
@@ -250,6 +267,20 @@ ELEMENTWISE = {
         _each("w0", 1.0, 1.7, -0.01, 0.0),
         units=True,
         far=lambda w0: 1e4 / abs(w0) if w0 else 0,
+    ),
+    "jump_relu": Definition(
+        _jump_relu,
+        [{"threshold": 0.3, "bandwidth": 1.7}, {"threshold": -1.5}],
+        kinks=lambda threshold: {threshold: 0},
+    ),
+    "rational": Definition(
+        _rational,
+        [
+            {"numerator": (0.3, -1.7, 0.6, 0.01, -0.2, -0.05), "denominator": (0.5, 0.7, 0.3, 0.11)},
+            {"numerator": (0.0, 1.0, 0.0, 0.0, 0.0, 0.0), "denominator": (0.0, 0.0, 0.0, 0.0)},
+        ],
+        kinks=lambda numerator: {0: numerator[1]},
+        units=True,
     ),
     "step": Definition(
         lambda x, threshold=0.0: where(x >= threshold, x.lift(1), 0),

@@ -55,7 +55,8 @@ def test_the_facts_agree_with_the_function(name):
         for text, exact in ((facts.formula, function(x)), (facts.derivative, function.derivative(x))):
             assert evaluate(text, x, function.params) == pytest.approx(exact, rel=1e-7, abs=1e-12)
     for point in facts.kinks + facts.jumps:
-        assert evaluate(facts.derivative, point.x, function.params) == pytest.approx(point.slopes[1])
+        if point.x == round(point.x, 9):  # Otherwise it lies between two floats, and rounding picks a side.
+            assert evaluate(facts.derivative, point.x, function.params) == pytest.approx(point.slopes[1])
     x = np.linspace(-12, 12, 24_000)
     y = function(x)
     assert facts.minimum.value - 1e-12 <= y.min() and y.max() <= facts.maximum.value + 1e-12

@@ -2,6 +2,7 @@
 
 from nonlin.catalogue import (  # noqa: F401
     gated,
+    learnable,
     losses,
     rectifiers,
     rowwise,

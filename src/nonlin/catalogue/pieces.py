@@ -8,7 +8,7 @@ import numpy as np
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import apply
 from nonlin.graph.precision import SINGLE
-from nonlin.graph.tracing import lift
+from nonlin.graph.tracing import Traced, lift
 
 
 def primitive(op: str, value: Any = None) -> Callable[..., Any]:
@@ -26,6 +26,11 @@ logistic = lift(p.sigmoid)
 log1p_exp = lift(p.softplus)
 largest_float = lift(lambda: p.limit("max"))
 smallest_normal = lift(lambda: p.limit("tiny"))
+
+
+def rarely(condition: Any) -> Any:
+    """The mask, with the hint that kernels should be quickest where it is false."""
+    return Traced(p.rarely(condition.node), condition.sample, condition.extent)
 
 
 def usually_below(x: Any, bound: float) -> Any:

@@ -53,7 +53,9 @@ def numbers_of(function: Activation) -> dict[str, float]:
 
 def _with_values(function: Activation) -> Node:
     values = {parameter(name): const(value) for name, value in numbers_of(function).items()}
-    return substitute(function._binding.variant.graph, values | {NOISE: const(0.5)})
+    graph = substitute(function._binding.variant.graph, values | {NOISE: const(0.5)})
+    # A slope that is declared for a parameter has its own breaks, which are none of the curve's.
+    return rewrite([graph], lambda n: n.args[0] if n.op == "with_slope" and not n.args[1].varies else n)[0]
 
 
 def _compiled(graph: Node) -> Any:
@@ -65,7 +67,7 @@ def without_corrections(graph: Node) -> Node:
 
     def rule(node: Node) -> Node:
         is_correction = node.op == "stop_gradient" and any(
-            part.op == "product_error" for part in walk([node])
+            part.op in ("product_error", "product_less") for part in walk([node])
         )
         return const(0.0) if is_correction else node
 

@@ -109,6 +109,8 @@ def _with_formulas(facts: Facts, function: Activation) -> Facts:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_value, value))})"
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -73,7 +73,9 @@ _INVERSE_SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "arctanh": lambda x, y: (1 - x) * (1 + x),
 }
 
-_FLAT = frozenset({"stop_gradient", "rint", "floor", "product_error", "row_level", "row_position"})
+_FLAT = frozenset(
+    {"stop_gradient", "rint", "floor", "product_error", "product_less", "row_level", "row_position"}
+)
 
 
 def selection(node: Node) -> Node:

@@ -10,6 +10,7 @@ from nonlin.backends.layouts import ITEM_BYTES
 from nonlin.backends.planner import Source
 from nonlin.backends.work import Access, Argument, Axis, Work, merged_axes, with_partial_sums
 from nonlin.graph import primitives as p
+from nonlin.graph.nodes import walk
 
 _WARP = 32
 _TILE_BYTES = 4096  # Two loads of 16 bytes for each thread of four warps.
@@ -17,6 +18,7 @@ _THREAD_BYTES = 64  # Of a row, in the compute type.
 _WIDEST_ROW_BYTES = 65536  # Of the compute type. Beyond it, a row would spill from the registers.
 _LOOPED_BYTES = 16384
 _ROWS_ACROSS = 32  # Enough for a warp to read whole sectors.
+_LONG_GRAPH = 150  # Nodes. Such a graph needs as many registers as one with several inputs.
 _PIECE_ALONG, _PIECE_ACROSS = 1024, 64
 _INTERPRETED_TILE = 1 << 15  # The interpreter pays for each operation, and little for each element.
 
@@ -67,6 +69,7 @@ def schedule(numbers: Collection[int], interpreted: bool, work: Work, sources: S
         style, warps = None, 4
         # Two loads for each thread hide the memory's latency. More would only take up registers.
         item, several = items[len(work.leaves)], len(work.leaves) - len(numbers) > 1
+        several |= len(walk(work.outputs)) > _LONG_GRAPH
         wide, narrow = _TILE_BYTES // (max(item, 4) if several else item), warps * _WARP
         if interpreted:
             wide = narrow = min(_power_of_two(count), _INTERPRETED_TILE)

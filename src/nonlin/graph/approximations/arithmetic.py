@@ -70,6 +70,12 @@ def product_error(precision: Precision, a: Node, b: Node) -> Node:
 
 
 @approximation
+def product_less(precision: Precision, a: Node, b: Node, c: Node) -> Node:
+    """a * b - c, for c so near the product that its rounding matters."""
+    return (a * b - c) + p.product_error(a, b)
+
+
+@approximation
 def hypot(precision: Precision, a: Node, b: Node) -> Node:
     larger = p.maximum(abs(a), abs(b))
     far = 2.0 ** (precision.bias // 2 - 2)

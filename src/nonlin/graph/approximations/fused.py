@@ -32,6 +32,7 @@ def _tanh_softplus_slope(precision: Precision, x: Node) -> Node:
 
 APPROXIMATIONS: dict[str, Approximation] = {
     "product_error": lambda precision, a, b: p.fma(a, b, -(a * b)),
+    "product_less": lambda precision, a, b, c: p.fma(a, b, -c),
     "tanh_softplus": _tanh_softplus,
     "tanh_softplus_slope": _tanh_softplus_slope,
 }
