@@ -64,7 +64,8 @@ def test_the_facts_agree_with_the_function(name):
         assert y.min() == pytest.approx(facts.minimum.value, abs=1e-5)
     bend = function.derivative(x[1:-1], order=2) * (x[1] - x[0]) ** 2
     sudden = x[1:-1][np.abs(np.diff(y, 2) - bend) > 3e-5]
-    assert set(np.round(sudden, 1)) == {round(point.x, 1) for point in facts.kinks + facts.jumps}
+    visible = [point for point in facts.kinks if abs(point.slopes[2] - point.slopes[0]) > 1e-4]
+    assert set(np.round(sudden, 1)) == {round(point.x, 1) for point in (*visible, *facts.jumps)}
 
 
 @pytest.mark.parametrize(

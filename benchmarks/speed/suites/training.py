@@ -30,10 +30,15 @@ def layer_norm(x, weight=1.0, bias=0.0, eps=1e-5):
 
 def contests(peer, options):
     """Each is a label, nonlin's function, PyTorch's, and the shapes of their arguments."""
+    from ..peers.torch_learnable import LEARNABLE  # It imports PyTorch.
+
     torch, functional = peer.torch, peer.F
     for size in options.sizes or SIZES:
         for name in filter(options.selects, FUNCTIONS):
             yield name, nonlin.get(name), peer.TABLE[name], [(max(size // 1000, 1), 1000)]
+        for name in filter(options.selects, LEARNABLE):
+            ours, theirs, shapes = LEARNABLE[name]
+            yield f"{name}, learning", ours, theirs, [(max(size // 1000, 1), 1000), *shapes]
         for classes in CLASSES if options.selects("cross_entropy") else ():
             if rows := size // classes:
                 labels = torch.from_numpy(np.random.default_rng(2).integers(classes, size=rows))
