@@ -81,8 +81,9 @@ def test_a_classifier_does_not_hide_nan(path, kind):
 
 def test_an_outlier_is_not_divergence():
     outlying = np.concatenate([Y[:-1], [1e9]])
-    model = MLPRegressor(batch_size=10, shuffle=False, random_state=0).partial_fit(X, outlying)
-    theirs = neural_network.MLPRegressor(**model.get_params()).partial_fit(X, outlying)
+    options = {"batch_size": 10, "shuffle": False, "random_state": 0}
+    model = MLPRegressor(**options).partial_fit(X, outlying)
+    theirs = neural_network.MLPRegressor(**options).partial_fit(X, outlying)
     assert model.loss_ > 1e15
     assert_allclose(model.predict(X), theirs.predict(X))
 

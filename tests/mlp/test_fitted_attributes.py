@@ -1,5 +1,9 @@
 """Public attributes that a user sets count as they do in scikit-learn."""
 
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -76,3 +80,40 @@ def test_an_unknown_output_activation_is_refused():
     model.out_activation_ = "sofmax"
     with pytest.raises(ValueError, match="did you mean 'softmax'"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("activation", ["swish:learn=beta", "rrelu:training=true"])
+def test_the_network_gives_the_predictions(kind, activation):
+    X, y = problem(kind)
+    model = estimator(nonlin.sklearn, kind, activation=activation).fit(X, y)
+    expected = getattr(model, "predict_proba", model.predict)(X).reshape(len(X), -1)
+    assert_allclose(model.network_(X), expected[:, 1:] if kind == "binary" else expected, rtol=1e-12)
+
+
+def test_the_network_and_predictions_follow_the_weights():
+    X, y = problem("regression")
+    model = MLPRegressor(hidden_layer_sizes=5, max_iter=2)
+    assert not hasattr(model, "network_")
+    stored = pickle.dumps(model.fit(X, y))
+    network, first = model.network_, model.predict(X)
+    assert pickle.dumps(model) == stored
+    model.intercepts_[-1] += 1
+    assert_allclose([network(X)[:, 0], model.predict(X)], [first + 1] * 2)
+    network.layers[-1].weight[...] = 0
+    assert not model.coefs_[-1].any()
+    for intercepts in np.array([7.0]), [7]:
+        model.intercepts_[-1] = intercepts
+        assert_array_equal([model.network_(X)[:, 0], model.predict(X)], 7)
+        intercepts[0] = 8
+        assert_array_equal([model.network_(X)[:, 0], model.predict(X)], 8)
+
+
+def test_predicting_does_not_keep_an_estimator_alive():
+    X, y = problem("regression")
+    model = MLPRegressor(max_iter=1).fit(X, y)
+    model.predict(X)
+    weights = weakref.ref(model.coefs_[0])
+    del model
+    gc.collect()
+    assert weights() is None

@@ -7,18 +7,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.catalogue import get
 from nonlin.function import Activation
-from nonlin.sklearn import inference, lbfgs
+from nonlin.network import Network
+from nonlin.sklearn import lbfgs
+from nonlin.sklearn.activations import activations_for, is_random, same_choice
 from nonlin.sklearn.data import Data, checked_examples, checked_weights
 from nonlin.sklearn.descent import Descent
-from nonlin.sklearn.divergence import check_finite, require_finite
-from nonlin.sklearn.layers import activations_for, is_random
+from nonlin.sklearn.divergence import check_finite, learned_activations, require_finite
+from nonlin.sklearn.initialisation import initialise
 from nonlin.sklearn.losses import LOSSES
-from nonlin.sklearn.network import Network
+from nonlin.sklearn.model import Model
 from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths
+from nonlin.sklearn.prediction import network_of, predict, sums_network
 
 _FORMAT = 1  # The version of a pickled estimator's layout.
 _PRIVATE_STATE = ("_optimiser", "_fitted_activation", "_multilabel", "_sparse_labels")
@@ -31,7 +35,6 @@ def has_stochastic_solver(estimator: Parameters) -> bool:
 
 
 class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
-    activations_: list[Activation]
     coefs_: list[Array]
     intercepts_: list[Array]
     out_activation_: str
@@ -45,7 +48,7 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
-        """The targets, with a column for each sample. It also calls `_set_output_layer`."""
+        """The targets, with a row for each sample. It also calls `_set_output_layer`."""
         raise NotImplementedError
 
     def _set_output_layer(self, units: int, activation: str) -> None:
@@ -77,7 +80,9 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         hidden = hidden_widths(self.hidden_layer_sizes)
-        self.activations_, self._fitted_activation = activations_for(self.activation, hidden), self.activation
+        resumed = self._has_activations_for(len(hidden))
+        self.activations_ = activations_for(self.activations_ if resumed else self.activation, hidden)
+        self._fitted_activation = list(self.activation) if type(self.activation) is list else self.activation
         if self.solver == "lbfgs" and any(map(is_random, self.activations_)):
             raise ValueError(
                 "lbfgs cannot search a loss that is random: use adam or sgd with this activation"
@@ -87,50 +92,67 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
             sample_weight = checked_weights(sample_weight, X.shape[0], X.dtype)
         data = Data(X, self._encode(y, X.dtype, incremental), sample_weight)
         random_state = check_random_state(self.random_state)
-        network = self._network([X.shape[1], *hidden, self.n_outputs_], X.dtype, random_state)
+        model = self._model([X.shape[1], *hidden, self.n_outputs_], X.dtype, random_state)
         if self.solver == "lbfgs":
-            self.loss_, self.n_iter_ = lbfgs.minimise(network, data, self)
-            check_finite(self.loss_, network, data, self)
+            self.loss_, self.n_iter_ = lbfgs.minimise(model, data, self)
+            check_finite(self.loss_, model, data, self)
         else:
-            self._descend(network, data, random_state, incremental)
+            self._descend(model, data, random_state, incremental)
+        self.activations_ = learned_activations(model, data, self)
 
-    def _network(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Network:
-        """A network with new weights or a copy of the current ones. `coefs_` and `intercepts_` view them."""
-        network = Network(widths, self.activations_, LOSSES[self.out_activation_], dtype)
+    def _model(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Model:
+        """With new weights or a copy of the current ones. `coefs_` and `intercepts_` view them."""
+        model = Model(widths, self.activations_, LOSSES[self.out_activation_], dtype)
         if self.__sklearn_is_fitted__():
             earlier = [len(self.coefs_[0]), *(np.shape(coef)[1] for coef in self.coefs_)]
             if earlier != widths:
                 raise ValueError(
                     f"cannot go on training layers of sizes {earlier} as layers of sizes {widths}"
                 )
-            network.load(self.coefs_, self.intercepts_)
+            model.load(self.coefs_, self.intercepts_)
         else:
             # As in scikit-learn, the output layer is initialised like the last hidden layer.
             last = self.activations_[-1:] or [get(self.activation or "identity")]  # type: ignore[arg-type]
-            network.randomise(random_state, [f.name == "sigmoid" for f in (*self.activations_, *last)])
-        self.coefs_, self.intercepts_ = network.weights.coefs, network.weights.intercepts
+            initialise(model.weights, self.init, [*self.activations_, *last], random_state)
+        self.coefs_, self.intercepts_ = model.weights.coefs, model.weights.intercepts
         self.n_layers_, self.n_iter_, self.t_ = len(widths), 0, getattr(self, "t_", 0)
-        return network
+        return model
+
+    @property
+    def network_(self) -> Network:
+        """The fitted layers, with the output activation. Its weights are views of `coefs_`, transposed."""
+        check_is_fitted(self)
+        return network_of(
+            self.coefs_, self.intercepts_, self._hidden_activations(), self._output_activation()
+        )
 
     def _outputs(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        return inference.predict(X, self.coefs_, self.intercepts_, self._hidden_activations(), finish)
+        return predict(
+            sums_network(self, self.coefs_, self.intercepts_, self._hidden_activations()), X, finish
+        )
 
     def _hidden_activations(self) -> list[Activation]:
         """As in scikit-learn, `activation` counts even if it was changed after `fit`, or `fit` never ran."""
-        state = vars(self)
-        if (
-            "activations_" in state
-            and state.get("_fitted_activation", self.activation) is self.activation
-            and len(self.activations_) == len(self.coefs_) - 1
-        ):
+        if self._has_activations_for(len(self.coefs_) - 1):
             return self.activations_
         return activations_for(self.activation, [len(coef) for coef in self.coefs_[1:]])
+
+    def _has_activations_for(self, layers: int) -> bool:
+        """Whether `activations_`, which holds any learned values, still stands for `activation`."""
+        state = vars(self)
+        if "activations_" not in state or len(self.activations_) != layers:
+            return False
+        fitted = state.get("_fitted_activation", self.activation)
+        return fitted is self.activation or same_choice(fitted, self.activation)
+
+    def _output_activation(self) -> Activation:
+        name = "exponential" if self.out_activation_ == "exp" else self.out_activation_
+        return get(name)  # type: ignore[no-any-return]
 
     def _activate_output(self, sums: Array) -> Array:
         if self.out_activation_ == "identity":
             return sums
-        name = "exponential" if self.out_activation_ == "exp" else self.out_activation_
-        return require_finite(get(name)(sums))
+        return require_finite(self._output_activation()(sums))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
@@ -146,4 +168,7 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.pop("_nonlin_format") > _FORMAT:
             raise ValueError(f"this {type(self).__name__} was saved by a later nonlin: upgrade to load it")
+        state.setdefault("init", Parameters.init)  # The first release had neither of these.
+        if "activations_" in state:
+            state.setdefault("_fitted_activation", state["activation"])
         super().__setstate__(state)

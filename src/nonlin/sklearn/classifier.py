@@ -27,8 +27,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     It has the parameters, attributes and methods of `sklearn.neural_network.MLPClassifier`. Here
     `activation` is the name of any elementwise function in nonlin, an Activation, or a list with
-    one for each hidden layer; after fitting, `activations_` has each layer's Activation.
-    A run that diverges raises `DivergenceError`.
+    one for each hidden layer; after fitting, `activations_` has each layer's Activation, with
+    any parameters that it has learned, and `network_` is the whole `nonlin.Network`. `init` is "glorot"
+    (scikit-learn's initial weights), "gain" or "siren". A run that diverges raises `DivergenceError`.
     """
 
     loss = "log_loss"
@@ -75,7 +76,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             return log_sigmoid(_for_both_classes(sums))
         if self.out_activation_ == "softmax" and sums.shape[1] > 1:
             return log_softmax(sums)
-        return np.log(self._probabilities(sums))
+        with np.errstate(all="ignore"):
+            return np.log(self._probabilities(sums))
 
     def _is_multilabel(self) -> bool:
         if hasattr(self, "_multilabel"):
@@ -117,7 +119,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(
                 f"y has classes that are not in classes_, {self.classes_}, such as {unknown[0]!r}"
             )
-        return np.array([known[label] for label in labels.tolist()], dtype)[inverse][None]
+        return np.array([known[label] for label in labels.tolist()], dtype)[inverse][:, None]
 
     def _indicators(self, y: Any, dtype: DType) -> Array:
         fitting = self._multilabel and y.shape[1:] == (self.n_outputs_,)
@@ -126,11 +128,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(
                 f"y has shape {y.shape}, but for the classes {self.classes_} it must be {wanted}"
             )
-        return np.ascontiguousarray((y.toarray() if scipy.sparse.issparse(y) else y).T > 0, dtype)
+        return np.ascontiguousarray((y.toarray() if scipy.sparse.issparse(y) else y) > 0, dtype)
 
     def _validation_score(self, data: Data) -> float:
-        right = data.targets == self._outputs(data.X, self._decide).T
-        return float(np.average(right.all(axis=0), weights=data.sample_weight))
+        right = data.targets == self._outputs(data.X, self._decide).reshape(data.targets.shape)
+        return float(np.average(right.all(axis=1), weights=data.sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

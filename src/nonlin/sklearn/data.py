@@ -1,5 +1,6 @@
 """Samples, targets and weights, checked as scikit-learn checks them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +13,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nonlin.adapters.numpy.arguments import Array, DType
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# A dot product is the quickest test for NaN and infinity. For a longer one OpenBLAS would wake its threads,
+# which then spin beside nonlin's.
+_LONGEST_DOT = 10_000
 
 
 class Data(NamedTuple):
     X: Any  # A C-ordered array, or a CSR matrix.
-    targets: Array  # A column for each sample.
+    targets: Array  # A row for each sample.
     sample_weight: Array | None
 
 
@@ -69,9 +73,16 @@ def _plainly_valid(estimator: Any, X: Any) -> bool:
         and X.shape[0]
         and not hasattr(estimator, "feature_names_in_")
         and values.flags.forc
-        # A dot product is the quickest test for NaN and infinity. If it overflows, the full check runs.
-        and np.isfinite(np.vdot(flat := values.ravel("K"), flat))
+        and is_plainly_finite(values)
     )
+
+
+def is_plainly_finite(values: Array) -> bool:
+    """False for NaN and infinity, but also for numbers whose squares overflow."""
+    flat = values.ravel("K")
+    if flat.size <= _LONGEST_DOT:
+        return math.isfinite(np.vdot(flat, flat))
+    return all(is_plainly_finite(flat[at : at + _LONGEST_DOT]) for at in range(0, flat.size, _LONGEST_DOT))
 
 
 def _plain_targets(y: Any, X: Any) -> bool:

@@ -11,10 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 from nonlin.adapters.numpy.arguments import Array
+from nonlin.function import Activation
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence
+from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence, learned_activations
 from nonlin.sklearn.epochs import Epochs
-from nonlin.sklearn.network import Network
+from nonlin.sklearn.model import Model
 from nonlin.sklearn.optimisers import OPTIMISERS, Optimiser
 from nonlin.sklearn.parameters import Parameters
 
@@ -22,6 +23,7 @@ from nonlin.sklearn.parameters import Parameters
 class Descent(Parameters):
     """The part of an estimator that trains with adam or sgd."""
 
+    activations_: list[Activation]
     n_outputs_: int
     n_iter_: int
     t_: int
@@ -36,15 +38,13 @@ class Descent(Parameters):
         raise NotImplementedError
 
     def _descend(
-        self, network: Network, data: Data, random_state: np.random.RandomState, incremental: bool
+        self, model: Model, data: Data, random_state: np.random.RandomState, incremental: bool
     ) -> None:
         self._resume_records(incremental)
         order, held_out = np.arange(data.X.shape[0]), None
         if self.early_stopping:
             order, held_out = self._split(data, order, random_state)
-        epochs = Epochs(
-            network, data, order, self._batch_size(len(order)), self._optimiser, float(self.alpha)
-        )
+        epochs = Epochs(model, data, order, self._batch_size(len(order)), self._optimiser, float(self.alpha))
         epochs.seed_noise(random_state, self.t_)
         best = None  # A warm start that sets no new record keeps its last weights, as in scikit-learn.
         try:
@@ -53,14 +53,16 @@ class Descent(Parameters):
                     random_state.shuffle(order)
                 self.loss_ = epochs.run()
                 self.n_iter_, self.t_ = self.n_iter_ + 1, self.t_ + len(order)
-                check_finite(self.loss_, network, data, self)
+                check_finite(self.loss_, model, data, self)
+                if held_out is not None:
+                    self.activations_ = learned_activations(model, data, self)
                 try:
                     is_best = self._record(held_out)
                 except DivergenceError:  # Its message blames the samples, but here training is at fault.
-                    symptom = f"the predictions for the validation set became non-finite in {network.dtype}"
-                    raise divergence(symptom, network, data, self) from None
+                    symptom = f"the predictions for the validation set became non-finite in {model.dtype}"
+                    raise divergence(symptom, model, data, self) from None
                 if is_best and held_out is not None:
-                    best = network.weights.flat.copy()
+                    best = model.weights.flat.copy()
                 self._optimiser.end_epoch(self.t_)
                 if self._should_stop():
                     break
@@ -77,9 +79,9 @@ class Descent(Parameters):
                 raise
             warnings.warn("Training interrupted by user.", stacklevel=4)
         if best is not None:
-            network.weights.flat[...] = best
+            model.weights.flat[...] = best
         if self.n_iter_ and epochs.exploded(self.loss_):
-            raise divergence(f"the loss grew to {self.loss_:.3g}", network, data, self)
+            raise divergence(f"the loss grew to {self.loss_:.3g}", model, data, self)
 
     def _resume_records(self, incremental: bool) -> None:
         earlier = vars(self)
@@ -105,14 +107,14 @@ class Descent(Parameters):
             rows,
             test_size=self.validation_fraction,
             random_state=random_state,
-            stratify=data.targets[0] if binary else None,
+            stratify=data.targets[:, 0] if binary else None,
         )
         weights = None if data.sample_weight is None else data.sample_weight[held]
         if len(held) < 2 or (weights is not None and not weights.any()):
             raise ValueError(
                 "The validation set is too small: raise validation_fraction, or give more samples"
             )
-        return training, Data(data.X[held], data.targets[:, held], weights)
+        return training, Data(data.X[held], data.targets[held], weights)
 
     def _batch_size(self, samples: int) -> int:
         if isinstance(self.batch_size, str):

@@ -7,21 +7,30 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from nonlin.adapters.numpy.arguments import Array
-from nonlin.sklearn.data import Data
-from nonlin.sklearn.network import Network
+from nonlin.function import Activation
+from nonlin.sklearn.data import Data, is_plainly_finite
+from nonlin.sklearn.model import Model
 
 
 class DivergenceError(ValueError):
     """The loss exploded, or the weights or a prediction became infinite or NaN."""
 
 
-def check_finite(loss: float, network: Network, data: Data, estimator: Any) -> None:
-    if not (math.isfinite(loss) and np.isfinite(network.weights.flat).all()):
-        symptom = f"the loss or the weights became non-finite in {network.dtype}"
-        raise divergence(symptom, network, data, estimator)
+def check_finite(loss: float, model: Model, data: Data, estimator: Any) -> None:
+    if not (math.isfinite(loss) and np.isfinite(model.weights.flat).all()):
+        symptom = f"the loss or the weights became non-finite in {model.dtype}"
+        raise divergence(symptom, model, data, estimator)
 
 
-def divergence(symptom: str, network: Network, data: Data, estimator: Any) -> DivergenceError:
+def learned_activations(model: Model, data: Data, estimator: Any) -> list[Activation]:
+    """Nothing holds a learned parameter within the values that its function allows."""
+    try:
+        return model.learned_activations()
+    except ValueError as error:
+        raise divergence(f"a learned parameter left its range ({error})", model, data, estimator) from None
+
+
+def divergence(symptom: str, model: Model, data: Data, estimator: Any) -> DivergenceError:
     causes = [
         f"{name} needs scaling (it reaches {largest:.3g})"
         for name, values in (("X", data.X), ("y", None if is_classifier(estimator) else data.targets))
@@ -29,7 +38,7 @@ def divergence(symptom: str, network: Network, data: Data, estimator: Any) -> Di
     ]
     if estimator.solver != "lbfgs":
         causes.append(f"learning_rate_init={estimator.learning_rate_init:g} is too high")
-    if names := " or ".join(dict.fromkeys(activation.name for activation in network.activations)):
+    if names := " or ".join(dict.fromkeys(activation.name for activation in model.activations)):
         causes.append(f"{names} overflows or is undefined for some input")
     return DivergenceError(
         f"training diverged by iteration {max(estimator.n_iter_, 1)}: {symptom}. "
@@ -38,7 +47,7 @@ def divergence(symptom: str, network: Network, data: Data, estimator: Any) -> Di
 
 
 def require_finite(outputs: Array) -> Array:
-    if not np.isfinite(outputs).all():
+    if not (is_plainly_finite(outputs) or np.isfinite(outputs).all()):
         raise DivergenceError(
             f"the network's output is not finite in {outputs.dtype}: these samples overflow it, or leave "
             "an activation's domain. Scale them as the training data was scaled."

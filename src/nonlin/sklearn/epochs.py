@@ -3,10 +3,10 @@
 import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array
-from nonlin.sklearn.backprop import Backprop
+from nonlin.sklearn.activations import is_random
+from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.layers import is_random
-from nonlin.sklearn.network import Network
+from nonlin.sklearn.model import Model
 from nonlin.sklearn.optimisers import Optimiser
 
 _EXPLOSION = 1e6  # A loss that ends this many times its start has diverged.
@@ -16,15 +16,15 @@ class Epochs:
     """`order` lists the training samples. Shuffling it in place changes the next epoch's batches."""
 
     def __init__(
-        self, network: Network, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
+        self, model: Model, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
     ) -> None:
-        self.network, self.order, self.alpha = network, order, alpha
-        self.rng = np.random.default_rng() if any(map(is_random, network.activations)) else None
+        self.model, self.order, self.alpha = model, order, alpha
+        self.rng = np.random.default_rng() if any(map(is_random, model.activations)) else None
         batches = [order[start : start + size] for start in range(0, len(order), size)]
-        passes = {size: Backprop(network, data, size, self.rng) for size in set(map(len, batches))}
+        passes = {size: Batch(model, data, size, self.rng) for size in set(map(len, batches))}
         self.batches = [(rows, passes[len(rows)]) for rows in batches]
-        self.update = optimiser.attach(network, alpha)
-        self.first_weights = network.weights.flat.copy()
+        self.update = optimiser.attach(model, alpha)
+        self.first_weights = model.weights.flat.copy()
         self.first_loss: float | None = None
 
     def seed_noise(self, random_state: np.random.RandomState, samples_seen: int) -> None:
@@ -35,13 +35,13 @@ class Epochs:
 
     def run(self, learn: bool = True) -> float:
         """Train for one epoch, and return its mean loss."""
-        total, update, penalty, alpha = 0.0, self.update, self.network.penalty, self.alpha
-        for rows, backprop in self.batches:
-            loss, weight = backprop(rows)
+        total, update, penalty, alpha = 0.0, self.update, self.model.penalty, self.alpha
+        for rows, batch in self.batches:
+            loss, weight = batch(rows)
             if not weight:  # Samples that all weigh nothing have nothing to teach.
                 continue
             loss = (loss + penalty(alpha)) / weight
-            total += loss * backprop.size
+            total += loss * batch.size
             if self.first_loss is None:
                 self.first_loss = loss
             if learn:
@@ -53,7 +53,7 @@ class Epochs:
         if last_loss < _EXPLOSION * max(self.first_loss or 0, 1):
             return False
         # The first batch may have lacked an outlier, so judge both sets of weights on all samples.
-        weights = self.network.weights.flat
+        weights = self.model.weights.flat
         last_weights, now = weights.copy(), self.run(learn=False)
         weights[...] = self.first_weights
         before = self.run(learn=False)

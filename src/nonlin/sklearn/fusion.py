@@ -1,12 +1,12 @@
 """Ties a graph to fixed buffers, so that running it takes one call with no arguments."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
 
 from nonlin.adapters.numpy.arguments import Array, DType, name_of, prepare
 from nonlin.adapters.numpy.execution import execute
 from nonlin.adapters.numpy.launch import address_of, aligned_empty, launch_for, layouts_of
+from nonlin.adapters.numpy.passes import Step
 from nonlin.backends import selection
 from nonlin.backends.planner import Call
 from nonlin.graph import primitives as p
@@ -14,11 +14,13 @@ from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, apply
 from nonlin.graph.program import Operand, Program, Result
 
-Step: TypeAlias = Callable[[], object]
-
 
 def leaf(name: str) -> Node:
     return apply("input", value=name)
+
+
+_FIRST, _SECOND = leaf("first"), leaf("second")
+_SUM_OF_PRODUCTS = p.row_sum(_FIRST * _SECOND)
 
 
 def flushed(x: Node) -> Node:
@@ -51,8 +53,12 @@ def fuse(
     call = Call(
         program, axis, name_of(operands[0].dtype), layouts_of(operands), layouts_of(written), in_place
     )
-    # On the calling thread: the other cores belong to BLAS, whose workers spin between products.
-    return functools.partial(launch_for(call, target, threaded=False), *operands, *written)
+    return functools.partial(launch_for(call, target), *operands, *written)
+
+
+def sum_of_products(first: Array, second: Array, total: Array) -> Step:
+    """For arrays of one axis. BLAS would wake its own threads for this, which then spin beside nonlin's."""
+    return fuse({_FIRST: first, _SECOND: second}, [(_SUM_OF_PRODUCTS, total)], axis=0)
 
 
 @functools.lru_cache(maxsize=512)  # partial_fit asks for the same ones on every call.

@@ -8,33 +8,33 @@ import scipy.optimize
 from sklearn.exceptions import ConvergenceWarning
 
 from nonlin.adapters.numpy.arguments import Array
-from nonlin.sklearn.backprop import Backprop
+from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.network import Network
+from nonlin.sklearn.model import Model
 from nonlin.sklearn.parameters import Parameters
 
 _BLOCK = 1024  # Samples at a time, which keeps a layer's values in the cache.
 
 
 class _Objective:
-    def __init__(self, network: Network, data: Data, alpha: float) -> None:
-        self.network, self.alpha = network, alpha
+    def __init__(self, model: Model, data: Data, alpha: float) -> None:
+        self.model, self.alpha = model, alpha
         count = data.X.shape[0]
         self.blocks = np.split(np.arange(count), range(_BLOCK, count, _BLOCK))
-        self.passes = {size: Backprop(network, data, size) for size in set(map(len, self.blocks))}
+        self.passes = {size: Batch(model, data, size) for size in set(map(len, self.blocks))}
         self.lowest = math.inf
         # Whether the loss has overflowed since it last fell. SciPy may mistake that for convergence.
         self.overflowed = False
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
-        network = self.network
-        network.weights.flat[...] = weights
-        loss, total_weight, gradient = network.penalty(self.alpha), 0.0, np.zeros(len(weights))
+        model = self.model
+        model.weights.flat[...] = weights
+        loss, total_weight, gradient = model.penalty(self.alpha), 0.0, np.zeros(len(weights))
         for rows in self.blocks:
             block_loss, block_weight = self.passes[len(rows)](rows)
             loss, total_weight = loss + block_loss, total_weight + block_weight
-            gradient += network.gradients.flat
-        gradient[: network.weights.penalised.size] += self.alpha * network.weights.penalised
+            gradient += model.gradients.flat
+        gradient[: model.weights.penalised.size] += self.alpha * model.weights.penalised
         loss /= total_weight
         if not (math.isfinite(loss) and np.isfinite(gradient).all()):
             self.overflowed = True
@@ -43,12 +43,12 @@ class _Objective:
         return loss, gradient / total_weight
 
 
-def minimise(network: Network, data: Data, settings: Parameters) -> tuple[float, int]:
+def minimise(model: Model, data: Data, settings: Parameters) -> tuple[float, int]:
     """Train the network. Returns the loss, which is NaN if overflow ended the search, and the iterations."""
-    objective = _Objective(network, data, float(settings.alpha))
+    objective = _Objective(model, data, float(settings.alpha))
     result = scipy.optimize.minimize(
         objective,
-        network.weights.flat.astype(np.float64),
+        model.weights.flat.astype(np.float64),
         method="L-BFGS-B",
         jac=True,
         options={"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol},
@@ -56,7 +56,7 @@ def minimise(network: Network, data: Data, settings: Parameters) -> tuple[float,
         if settings.verbose
         else None,
     )
-    network.weights.flat[...] = result.x
+    model.weights.flat[...] = result.x
     iterations = min(result.nit, settings.max_iter)
     if objective.overflowed:
         return math.nan, iterations

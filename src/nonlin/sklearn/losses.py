@@ -2,21 +2,25 @@
 
 from typing import NamedTuple
 
+from nonlin.catalogue.losses import cross_entropy
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import Node, apply
+from nonlin.graph.nodes import Node, const, substitute
 from nonlin.sklearn.fusion import flushed, leaf
-from nonlin.sklearn.layers import BIAS, PRODUCT
 
-TARGET, UNIT = leaf("target"), leaf("unit")  # UNIT is an output's position.
-
-_SUM = PRODUCT + BIAS
+SUM, TARGET, SAMPLE_WEIGHT = leaf("sum"), leaf("target"), leaf("sample_weight")
 
 
 class Loss(NamedTuple):
+    """Both graphs are multiplied by the sample's weight."""
+
     gradient: Node
     value: Node
     across_units: bool = False  # The target is a class's position, and a sample has one value.
     averaged: bool = False  # scikit-learn reports the mean over outputs, yet descends their sum.
+
+
+def _weighted(gradient: Node, value: Node, **options: bool) -> Loss:
+    return Loss(gradient * SAMPLE_WEIGHT, value * SAMPLE_WEIGHT, **options)
 
 
 def _surprise(probability: Node) -> Node:
@@ -26,25 +30,30 @@ def _surprise(probability: Node) -> Node:
 
 
 def _cross_entropy() -> Loss:
-    weight = apply("exp_nonpositive", _SUM - p.row_max(_SUM), value=0)
-    share, hit = 1 / p.row_sum(weight), p.equal(UNIT, TARGET)
-    gradient = flushed(weight * share - p.where(hit, 1, 0))
-    return Loss(gradient, _surprise(p.row_sum(p.where(hit, weight, 0)) * share), across_units=True)
+    variant = cross_entropy.with_params(ignore_index=None)._binding.variant
+    forward, backward = variant["value",], variant["backward", None]
+    value = substitute(forward.roots[0], dict(zip(forward.leaves, (SUM, TARGET), strict=True)))
+    gradient = substitute(
+        backward.roots[0], dict(zip(backward.leaves, (const(1.0), SUM, TARGET), strict=True))
+    )
+    # The bounds of `_surprise` would hide an infinite sum, so that gives NaN.
+    value = p.clip(value, _surprise(const(1.0)), _surprise(const(0.0))) + p.row_sum(SUM - SUM)
+    return Loss(flushed(gradient) * SAMPLE_WEIGHT, value * p.row_max(SAMPLE_WEIGHT), across_units=True)
 
 
 def _binary_cross_entropy() -> Loss:
     sign = 1 - 2 * TARGET
-    return Loss(flushed(sign * p.sigmoid(sign * _SUM)), _surprise(p.sigmoid(-(sign * _SUM))))
+    return _weighted(flushed(sign * p.sigmoid(sign * SUM)), _surprise(p.sigmoid(-(sign * SUM))))
 
 
 def _squared_error() -> Loss:
-    error = _SUM - TARGET
-    return Loss(error, 0.5 * error * error, averaged=True)
+    error = SUM - TARGET
+    return _weighted(error, 0.5 * error * error, averaged=True)
 
 
 def _poisson_deviance() -> Loss:
-    error = p.exp(_SUM) - TARGET
-    return Loss(error, error + TARGET * (p.log(p.where(TARGET > 0, TARGET, 1)) - _SUM))
+    error = p.exp(SUM) - TARGET
+    return _weighted(error, error + TARGET * (p.log(p.where(TARGET > 0, TARGET, 1)) - SUM))
 
 
 # By scikit-learn's name for the output activation.

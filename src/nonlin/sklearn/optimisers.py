@@ -1,7 +1,7 @@
 """Adam and SGD. Each update is one graph over the flat buffers, with the L2 penalty folded in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from nonlin.adapters.numpy.arguments import Array
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node
 from nonlin.sklearn.fusion import buffer, flushed, fuse, leaf
-from nonlin.sklearn.network import Network
+from nonlin.sklearn.model import Model
 from nonlin.sklearn.parameters import Parameters
 
 _WEIGHT, _SUMMED, _MEAN, _SQUARE = map(leaf, ("weight", "summed", "mean", "square"))
@@ -38,6 +38,7 @@ class Optimiser:
     """It holds only numbers and arrays, so it pickles. As in scikit-learn, its settings never change."""
 
     name: ClassVar[str]
+    learned: Sequence[object] = ()  # Which of the activations' parameters the last of the moments belong to.
 
     def __init__(self, settings: Parameters) -> None:
         self.initial_rate = self.rate = float(settings.learning_rate_init)
@@ -57,28 +58,35 @@ class Optimiser:
         """Progress has stalled: lower the rate, if that is the plan, and say whether to go on."""
         return False
 
-    def attach(self, network: Network, alpha: float) -> Callable[[float], None]:
+    def attach(self, model: Model, alpha: float) -> Callable[[float], None]:
         """The update, given the batch's total weight. It works on a new copy of the moments."""
         graphs, constants = self.rule()
-        weights, dtype = network.weights, network.dtype
+        weights, dtype = model.weights, model.dtype
         moments = [buffer(1, weights.flat.size, dtype)[0] for _ in range(len(graphs) - 1)]
+        learned = [
+            (f.name, name, values.shape)
+            for f, own in zip(model.activations, weights.learned, strict=True)
+            for name, values in own.items()
+        ]
+        # If the activations were changed, only the coefficients and intercepts keep their moments.
+        kept = weights.flat.size if learned == self.learned else weights.dense_size
         for i, moment in enumerate(moments):
-            moment[...] = self.moments[i] if self.moments else 0
-        self.moments = moments
+            moment[:kept], moment[kept:] = self.moments[i][:kept] if self.moments else 0, 0
+        self.moments, self.learned = moments, learned
         rate, share = np.zeros(1, dtype), np.zeros(1, dtype)
         numbers = {_RATE: rate, _SHARE: share} | {k: np.array([v], dtype) for k, v in constants.items()}
 
         steps, edge = [], weights.penalised.size
         for part, decay in ((slice(edge), alpha), (slice(edge, None), 0)):
             state = {node: array[part] for node, array in zip(graphs, [weights.flat, *moments], strict=True)}
-            given = {_SUMMED: network.gradients.flat[part], _ALPHA: np.array([decay], dtype)}
+            given = {_SUMMED: model.gradients.flat[part], _ALPHA: np.array([decay], dtype)}
             steps.append(fuse(state | given | numbers, [(graphs[node], state[node]) for node in graphs]))
-        update_coefs, update_intercepts = steps
+        update_coefs, update_others = steps
 
         def update(batch_weight: float) -> None:
             rate[0], share[0] = self.next_rate(), 1 / batch_weight
             update_coefs()
-            update_intercepts()
+            update_others()
 
         return update
 

@@ -28,7 +28,7 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
     """A multilayer perceptron regressor with any activation.
 
     It has the parameters, attributes and methods of `sklearn.neural_network.MLPRegressor`.
-    `activation`, `activations_` and divergence are as in `nonlin.sklearn.MLPClassifier`.
+    `activation`, `activations_`, `network_`, `init` and divergence are as in `nonlin.sklearn.MLPClassifier`.
     """
 
     @available_if(has_stochastic_solver)  # type: ignore[untyped-decorator]
@@ -50,10 +50,10 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossParameter):  # type: ignore[mis
             y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")  # Slow, and says what is wrong.
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError(f"loss='poisson' needs targets that are not negative, but y has {y.min():g}")
-        targets = np.ascontiguousarray(y.reshape(len(y), -1).T, dtype)
-        self._set_output_layer(len(targets), _OUTPUT_ACTIVATIONS[self.loss])
+        targets = np.ascontiguousarray(y.reshape(len(y), -1), dtype)
+        self._set_output_layer(targets.shape[1], _OUTPUT_ACTIVATIONS[self.loss])
         return targets
 
     def _validation_score(self, data: Data) -> float:
         predicted = self._outputs(data.X, self._activate_output)
-        return float(r2_score(data.targets.T, predicted, sample_weight=data.sample_weight))
+        return float(r2_score(data.targets, predicted, sample_weight=data.sample_weight))

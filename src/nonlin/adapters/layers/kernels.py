@@ -57,13 +57,19 @@ class KernelLayers(Layers):
             launch = remember((latest, found), self._planned(task, *found))
         return launch and remember(latest, launch)(*operands)
 
+    def target_for(self, chain: Chain, layouts: Sequence[Layout | None], dtype: str) -> Target | None:
+        """None if the products are left to the array library."""
+        shapes = [layout.shape if layout else () for layout in layouts]
+        rows, weights = math.prod(shapes[0][:-1]), sum(math.prod(shapes[i]) for i in chain.weights)
+        return None if self.has_quicker_product(dtype, rows, weights) else selection.cpu_target()
+
     @selection.chooses_path
     def _planned(self, task: Task, layouts: tuple[Layout | None, ...], dtype: str) -> Launch | None:
-        chain, target = task.chain, selection.cpu_target()
+        chain = task.chain
+        if (target := self.target_for(chain, layouts, dtype)) is None:
+            return None
         shapes = [layout.shape if layout else () for layout in layouts]
         rows, weights = math.prod(shapes[0][:-1]), [shapes[i] for i in chain.weights]
-        if target is None or self.has_quicker_product(dtype, rows, sum(map(math.prod, weights))):
-            return None
         if plan := plan_layers(task, layouts, dtype, target, self.threads()):
             return self.launcher(plan, layouts, target)
         if task.goal is not Goal.VALUE or len(chain.layers) == 1 or rows > slab_rows(weights, self.threads()):

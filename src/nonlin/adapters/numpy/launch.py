@@ -80,15 +80,15 @@ class ArrayLaunchBuilder(LaunchBuilder):
         self.python("void", "PyEval_RestoreThread", thread)
 
 
-def launch_for(call: Call, target: Target, threaded: bool = True) -> Launch:
+def launch_for(call: Call, target: Target) -> Launch:
     """The call's layouts must be in tuples."""
-    key = call, target, threaded
-    return LAUNCHES.get(key) or remember(key, _new_launch(call, target, threaded))
+    key = call, target
+    return LAUNCHES.get(key) or remember(key, _new_launch(call, target))
 
 
-def _new_launch(call: Call, target: Target, threaded: bool) -> Launch:
+def _new_launch(call: Call, target: Target) -> Launch:
     planned = plan(call, functools.partial(schedule, target))
-    run = runnable(ArrayLaunchBuilder, planned, target, [*map(allocator, planned.buffers)], (), threaded)
+    run = runnable(ArrayLaunchBuilder, planned, target, [*map(allocator, planned.buffers)], ())
     totals = planned.totals
 
     def with_totals(*arrays: Any) -> tuple[Any, ...]:
@@ -103,10 +103,9 @@ def runnable(
     target: Target,
     allocators: Sequence[Callable[[], Array]],
     notes: Sequence[int],
-    threaded: bool = True,
 ) -> Launch:
     """A launch that first starts the threads, if it has work for them."""
-    shared = threaded and planned.schedule.is_worth_sharing
+    shared = planned.schedule.is_worth_sharing
     run = launcher(builder, planned, target, allocators, notes, [shared])
 
     def with_threads(*arrays: Any) -> tuple[Any, ...] | None:

@@ -1,22 +1,16 @@
-"""Hidden layers: which activations they can have, and the graph of one."""
+"""Which activations the hidden layers can have."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nonlin.adapters.numpy.adapter import evaluate
-from nonlin.adapters.numpy.arguments import Array
 from nonlin.catalogue import get
 from nonlin.function import Activation, Elementwise
-from nonlin.function.trace import NOISE, X, parameter
+from nonlin.function.trace import X
 from nonlin.graph.derivatives import derivative
-from nonlin.graph.nodes import Node, substitute
-from nonlin.graph.program import Operand, Program, Result
-from nonlin.sklearn.fusion import Step, fuse, leaf
-
-PRODUCT, BIAS = leaf("product"), leaf("bias")
+from nonlin.graph.nodes import Node
 
 
 def activations_for(choice: Any, widths: Sequence[int]) -> list[Activation]:
@@ -66,35 +60,8 @@ def is_random(activation: Activation) -> bool:
     return activation._binding.variant.random
 
 
-@functools.lru_cache(maxsize=256)
-def _biased(program: Program) -> Program:
-    """The program of a method of x, applied to a layer's product plus its bias."""
-    results = tuple(Result(substitute(node, {X: PRODUCT + BIAS})) for node in program.roots)
-    return Program((Operand(PRODUCT), Operand(BIAS), *program.operands[1:]), results)
-
-
-def predicting(activation: Activation, bias: Array) -> Callable[[Array], Array]:
-    """A function that adds the bias to a layer's matrix product and applies the activation, in place."""
-    steady = activation.with_params(training=False) if is_random(activation) else activation
-    variant, _, params, _ = steady._binding
-    program = _biased(variant["value",])
-    return lambda products: evaluate(program, (products, bias, *params), None, products)
-
-
-def activate(
-    activation: Activation, values: Array, bias: Array, slopes: Array, rng: np.random.Generator | None
-) -> list[Step]:
-    """Steps that add the bias to `values`, apply the activation there, and keep its slopes.
-
-    Arrays have a row for each unit. Keeping the slopes spares the backward pass a second exp.
-    """
-    variant, numbers, *_ = activation._binding
-    inputs = {PRODUCT: values, BIAS: bias}
-    inputs |= {parameter(name): np.array(v, values.dtype).reshape(-1, 1) for name, v in numbers.items()}
-    steps: list[Step] = []
-    if variant.random:
-        assert rng is not None
-        inputs[NOISE] = np.empty_like(values)
-        steps.append(functools.partial(rng.random, dtype=values.dtype, out=inputs[NOISE]))
-    value, slope = _biased(variant["value_and_derivative",]).roots
-    return [*steps, fuse(inputs, [(value, values), (slope, slopes)])]
+def same_choice(first: Any, second: Any) -> bool:
+    """Whether two values of the `activation` parameter name the same functions."""
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same_choice, first, second))
+    return first is second or (isinstance(first, str) and isinstance(second, str) and first == second)

@@ -1,0 +1,56 @@
+"""The schemes for initial weights. Each gives, for a layer, the bounds of its coefficients and intercepts."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nonlin.function import Activation
+from nonlin.sklearn.model import Weights
+
+
+def initialise(
+    weights: Weights, scheme: str, activations: Sequence[Activation], random_state: np.random.RandomState
+) -> None:
+    """Draw uniform weights, in scikit-learn's order. `activations` has one for the output layer too."""
+    for layer, (coef, intercept) in enumerate(zip(weights.coefs, weights.intercepts, strict=True)):
+        below = activations[layer - 1] if layer else None
+        bounds = _SCHEMES[scheme](len(coef), len(intercept), below, activations[layer])
+        for part, bound in zip((coef, intercept), bounds, strict=True):
+            part[...] = random_state.uniform(-bound, bound, part.shape)
+
+
+def _glorot(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
+    """Glorot and Bengio, 2010, which scikit-learn narrows for the sigmoid."""
+    bound = math.sqrt((2 if own.name == "sigmoid" else 6) / (inputs + units))
+    return bound, bound
+
+
+def _gain(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
+    """The sums have unit variance if those of the layer below have, or the features."""
+    return (_gain_of(below) if below else 1) * math.sqrt(3 / inputs), 0
+
+
+def _siren(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
+    """Sitzmann and others, 2020: w0 sets the first layer's frequencies, and is divided out of the others."""
+    w0 = float(np.mean(np.abs(own.params.get("w0", 1))))
+    if not w0:
+        raise ValueError(f"init='siren' divides by w0, which is 0 for {own.name}")
+    return math.sqrt(6 / inputs) / w0 if below else 1 / inputs, 1 / math.sqrt(inputs)
+
+
+@functools.lru_cache(maxsize=32)  # The integral takes longer than a small network's epoch.
+def _gain_of(activation: Activation) -> float:
+    """A parameter with a value for each unit counts as its mean."""
+    means = {
+        name: values.reshape(len(values), -1).mean(axis=1)
+        if name in activation._formula.vectors
+        else values.mean()
+        for name, values in activation.params.items()
+        if isinstance(values, np.ndarray)
+    }
+    return activation.gain(**means)  # type: ignore[attr-defined,no-any-return]
+
+
+_SCHEMES = {"glorot": _glorot, "gain": _gain, "siren": _siren}
