@@ -111,10 +111,12 @@ def test_each_solver_trains_each_layer_and_leaves_the_parameter_alone(solver):
     assert betas(clone(model).fit(X, Y)) == betas(model) == betas(copy.copy(model).fit(X, Y))
 
 
-def test_lbfgs_ends_where_the_slope_is_zero():
-    model = regressor(solver="lbfgs", hidden_layer_sizes=1, alpha=0, max_iter=2000, tol=1e-9).fit(X, Y**2)
-    assert abs(betas(model)[0] - 1) > 0.01
-    assert abs(slope(model, 0, "beta", 1, X, Y**2)) < 1e-3
+def test_lbfgs_finds_a_known_value():
+    """The weights cannot make up for a wrong exponent."""
+    powered = nonlin.activation(lambda x, power=1.0: (1 + x * x) ** power).learning()
+    model = regressor(powered, solver="lbfgs", hidden_layer_sizes=1, alpha=0, max_iter=500, tol=1e-9)
+    model.fit(X[:, :1], (1 + X[:, 0] ** 2) ** 0.6)
+    assert model.activations_[0].params["power"] == pytest.approx(0.6, abs=0.01)
 
 
 @pytest.mark.parametrize("activation", ["swish:learn=beta", ["swish:learn=beta", nonlin.swish.learning()]])
