@@ -11,8 +11,8 @@ from nonlin.backends.cpu.threads import get_num_threads, set_num_threads
 from nonlin.backends.selection import backend
 from nonlin.catalogue import get, names
 from nonlin.catalogue.losses import cross_entropy
+from nonlin.catalogue.registry import advice_on_name as _advice_on_name
 from nonlin.function import Activation, activation
-from nonlin.function.parameters import nearest as _nearest
 from nonlin.network import Network
 
 __version__ = "0.1.0"
@@ -55,4 +55,4 @@ else:
             return importlib.import_module(f"nonlin.{name}")
         if name in _FUNCTIONS:
             return getattr(importlib.import_module(_FUNCTIONS[name]), name)
-        raise AttributeError(f"module 'nonlin' has no attribute {name!r}{_nearest(name.lower(), names())}")
+        raise AttributeError(f"module 'nonlin' has no attribute {name!r}{_advice_on_name(name)}")

@@ -61,6 +61,11 @@ def test_the_gradients_of_rationals_coefficients(name, dtype, subject):
         subject.check(measure.summed(given, terms.sum(1), abs(terms).sum(1)), result, name)
 
 
+def test_rational_of_equal_degrees_levels_off(path):
+    x = np.float32([-np.inf, -1e30, 3e38, np.inf])
+    assert nonlin.rational(x, numerator=(1, 2, 3, 0), denominator=(5, -4)).tolist() == [0.75] * 4
+
+
 def test_rational_starts_as_leaky_relu():
     x = np.linspace(-3, 3, 601)
     assert abs(nonlin.rational(x) - np.maximum(x, 0.01 * x)).max() < 0.034

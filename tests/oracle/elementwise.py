@@ -277,6 +277,7 @@ ELEMENTWISE = {
         _rational,
         [
             {"numerator": (0.3, -1.7, 0.6, 0.01, -0.2, -0.05), "denominator": (0.5, 0.7, 0.3, 0.11)},
+            {"numerator": (0.3, -1.7, 0.6, 0.0, 0.0, 0.0), "denominator": (0.5, 0.7, 0.3, 0.0)},
             {"numerator": (0.0, 1.0, 0.0, 0.0, 0.0, 0.0), "denominator": (0.0, 0.0, 0.0, 0.0)},
         ],
         kinks=lambda numerator: {0: numerator[1]},

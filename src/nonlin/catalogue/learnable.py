@@ -34,19 +34,22 @@ def jump_relu(x: Any, *, threshold: Any = 0.001, bandwidth: Any = 0.001) -> Any:
     return np.where(x <= threshold, 0, x) + with_slope(0, threshold, pseudo)
 
 
-def _scales(a: Sequence[Any], b: Sequence[Any], shrink: Any) -> dict[int, Any]:
-    """For each power of x, its factor when P(x) / x and Q(x) are both divided by |x|^d.
+def _scales(a: Sequence[Any], b: Sequence[Any], shrink: Any) -> tuple[list[Any], list[Any], Any]:
+    """The factors of the coefficients that make P and Q polynomials in x / |x|, and whether P outgrows Q.
 
-    `shrink` is 1 / |x|, and d is the highest power whose coefficient is not 0 in either.
+    `shrink` is 1 / |x|. Both are divided by one power of |x|, the highest that P / x or Q has with a
+    coefficient other than 0. If P outgrows Q, it is divided by |x| once more.
     """
-    above, below = dict(enumerate(a, -1)), dict(enumerate([1.0, *b]))
+    above, below = dict(enumerate(a)), dict(enumerate(b))
     scales: dict[int, Any] = {}
-    scale, reached = 1.0, np.False_
-    for power in range(max(*above, *below), -2, -1):
-        scales[power] = scale
-        reached = reached | (above.get(power, 0) != 0) | (below.get(power, 0) != 0)
-        scale = np.where(reached, scale * shrink, scale)  # type: ignore[assignment]
-    return scales
+    scale: Any = 1.0
+    reached, rises = np.False_, np.False_
+    for power in range(max(len(a), len(b)) - 1, -2, -1):
+        scales[power], is_above = scale, above.get(power + 1, 0) != 0
+        rises = rises | (is_above & ~reached)
+        reached = reached | is_above | (below.get(power, 0) != 0)
+        scale = np.where(reached, scale * shrink, scale)
+    return [np.where(rises, scales[k - 1], scales[k]) for k in above], [scales[k] for k in below], rises
 
 
 def _quotient(u: Any, a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
@@ -88,18 +91,19 @@ def rational(
     for _ in range(max(len(a) + 1, len(b) + 1, 7).bit_length()):
         bound = np.sqrt(bound)
     far = rarely(abs(x) > bound)
-    grow = stop_gradient(np.where(far, abs(x), 1))
-    shrink = 1 / grow
-    u, scales = with_slope(np.where(far, np.copysign(1, x), x), x, shrink), _scales(a, b[1:], shrink)
+    size = stop_gradient(np.where(far, abs(x), 1))
+    u = with_slope(np.where(far, np.copysign(1, x), x), x, 1 / size)
+    a_scales, b_scales, rises = _scales(a, b, 1 / size)
     ratio, slope, bottom, side = _quotient(
-        u, [c * scales[k - 1] for k, c in enumerate(a)], [c * scales[k] for k, c in enumerate(b)]
+        u, list(map(operator.mul, a, a_scales)), list(map(operator.mul, b, b_scales))
     )
+    grow = np.where(rises, size, 1)
     powers = [grow / bottom]
     for _ in range(max(len(a), len(b)) - 1):
         powers.append(powers[-1] * u)
-    by_sum = -side * ratio
-    slopes = [(x, slope), *((c, powers[k] * scales[k - 1]) for k, c in enumerate(a))]
-    slopes += [(c, by_sum * (powers[k] * scales[k])) for k, c in enumerate(b[1:], 1)]
+    slopes = [(x, slope * np.where(rises, 1, 1 / size))]
+    slopes += [(a[k], powers[k] * a_scales[k]) for k in range(len(a))]
+    slopes += [(b[k], -side * ratio * (powers[k] * b_scales[k])) for k in range(1, len(b))]
     return derived_as(times(grow, ratio), functools.reduce(operator.add, (with_slope(0, *s) for s in slopes)))
 
 

@@ -1,8 +1,10 @@
 """The decorators that enter a formula in the catalogue, and finding one by name."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from nonlin.adapters.recording import BY_KEY
 from nonlin.function import Activation, Elementwise, GatedUnit, Loss, Rowwise
 from nonlin.function.formula import BuiltInFormula
 from nonlin.function.loss import LossFormula
@@ -65,11 +67,11 @@ def get(name: str | Activation) -> Any:
     if isinstance(name, Activation):
         return name
     if not isinstance(name, str):
-        raise TypeError(f"expected the name of an activation, or an Activation, not {name!r}")
+        hint = "; decorate a function of your own with @nonlin.activation" if inspect.isfunction(name) else ""
+        raise TypeError(f"expected the name of an activation, or an Activation, not {name!r}{hint}")
     title = name.partition(":")[0]
     if _folded(title) not in _ALIASES:
-        hint = nearest(title.strip().lower(), names()) or "; nonlin.names() lists them all"
-        raise ValueError(f"no activation is named {title!r}{hint}")
+        raise ValueError(f"no activation is named {title!r}{advice_on_name(title)}")
     return with_settings(_BUILT_IN[_ALIASES[_folded(title)]], name)
 
 
@@ -92,6 +94,17 @@ def with_settings(found: Activation, name: str) -> Activation:
     if isinstance(learn, str):
         return found.learning(part.strip() for part in learn.split("+"))
     return found.learning(learn) if learn else found
+
+
+def advice_on_name(name: str) -> str:
+    """The end of an error message about a name that no built-in function has."""
+    if "(" in name:
+        return ": parameters follow a colon, as in 'swish:beta=2'"
+    if any(own.name == name for own in list(BY_KEY.values())):
+        return ": only built-in functions go by name, so pass your own Activation itself"
+    return nearest(name.strip().lower(), names()) or (
+        "; nonlin.names() lists them all, and @nonlin.activation makes one from your own formula"
+    )
 
 
 def _parsed(text: str, default: Any) -> Any:

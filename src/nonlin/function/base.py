@@ -7,7 +7,7 @@ import inspect
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from sys import modules
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from numpy import ndarray
 
@@ -82,7 +82,8 @@ class Activation(Parameterised, Recordable):
                 marked += self._learnable if group else []
             else:
                 marked += group if isinstance(group, Iterable) and not isinstance(group, str) else [group]
-        self._check_learnable(marked)
+        if not is_recorded(None):  # torch.compile cannot follow the checks.
+            self._check_learnable(marked)
         learned = tuple(dict.fromkeys(marked))
         return self if learned == self.learned else self._changed({}, learned)
 
@@ -179,6 +180,17 @@ class Activation(Parameterised, Recordable):
         x has shape (..., inputs), and the weight (outputs, inputs). The function's parameters are keywords.
         """
         return layers.dense(self, x, weight_and_bias, params)
+
+    def _refuse_missing_input(self, params: Mapping[str, Any]) -> NoReturn:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in params.items())
+        if not keywords:
+            raise TypeError(
+                f"{self.name} needs an input: write {self.name}(x), or pass {self.name} without ()"
+            )
+        raise TypeError(
+            f"{self.name} needs an input: write {self.name}(x, {keywords}) to apply it, or "
+            f"{self.name}.with_params({keywords}) for the function with these parameters"
+        )
 
     def _refuse_positional(self) -> None:
         raise TypeError(f"{self.name} takes its parameters by keyword: {self.name}{self.__signature__}")

@@ -10,6 +10,7 @@ from nonlin.function.base import Activation
 from nonlin.function.elementwise import Elementwise
 from nonlin.function.formula import UsersFormula
 from nonlin.function.rowwise import Rowwise
+from nonlin.graph.tracing.refusals import FRAMEWORKS, USE_NUMPY, FormulaError
 
 P = ParamSpec("P")
 _Function = Callable[Concatenate[Any, P], Any]
@@ -40,6 +41,8 @@ def activation(function: Any = None, *, name: str | None = None) -> Any:
         return function
     inner = function.func if isinstance(function, functools.partial) else function
     title = name or getattr(inner, "__name__", type(inner).__name__)
+    if str(getattr(inner, "__module__", None)).partition(".")[0] in FRAMEWORKS:
+        raise FormulaError(f"{title}: {USE_NUMPY}")
     # The keywords of NumPy's functions and of Activations, such as out, are not a formula's parameters.
     ready_made = isinstance(inner, np.ufunc | Activation) or getattr(inner, "__module__", None) == "numpy"
     formula = UsersFormula((lambda x: function(x)) if ready_made else function, title)

@@ -35,7 +35,9 @@ class Elementwise(Activation, Generic[P]):
     kind = "elementwise"
     _options: ClassVar[Mapping[str, Any]] = {"subgradient": None}
 
-    def __call__(self, x: Any, out: Any = None, *positional: P.args, **params: P.kwargs) -> Any:
+    def __call__(self, x: Any = ..., out: Any = None, *positional: P.args, **params: P.kwargs) -> Any:
+        if x is Ellipsis:
+            self._refuse_missing_input(params)
         if positional:
             self._refuse_positional()
         return self._run(_VALUE, (x,), params, out)

@@ -18,6 +18,7 @@ from nonlin.graph.adjoint import GRAD
 from nonlin.graph.caching import cached_property
 from nonlin.graph.nodes import Node, apply, const, walk
 from nonlin.graph.tracing import FormulaError, Traced, UsedAsVector
+from nonlin.graph.tracing.refusals import advice_for
 
 RESERVED = ("out", "order", "axis", "where", "wrt", "rng", "subgradient")
 REQUIRED = inspect.Parameter.empty
@@ -114,6 +115,7 @@ class Formula:
             f"{name} of length {len(choice)}" if isinstance(choice, tuple) else f"{name}={choice!r}"
             for name, choice in chosen.items()
             if choice is not self.defaults[name]
+            and not (isinstance(choice, tuple) and len(choice) == length_of(self.defaults[name]))
         ]
         return f"{self.name} with {', '.join(unusual)}" if unusual else self.name
 
@@ -179,13 +181,16 @@ class _FromFunction(Formula):
     def _run(self, function: Callable[..., Any], chosen: Mapping[str, Any], **supplied: Traced) -> Trace:
         try:
             return trace_of(function(Traced(X), **self._stand_ins(chosen, self.defaults), **supplied))
-        except FormulaError as error:
-            error.args = (f"{self._described(chosen)}: {error}",)
+        except Exception as error:
+            context = self._described(chosen)
+            if advice := advice_for(error):
+                raise FormulaError(f"{context}: {advice}").with_traceback(error.__traceback__) from None
+            has_vectors = any(isinstance(choice, tuple) for choice in chosen.values())
+            if has_vectors and isinstance(error, IndexError | ValueError):
+                raise _WrongLength(f"{context}: {error}") from error
+            if isinstance(error, FormulaError):
+                error.args = (f"{context}: {error}",)
             raise
-        except (IndexError, ValueError) as error:
-            if not any(isinstance(choice, tuple) for choice in chosen.values()):
-                raise
-            raise _WrongLength(f"{self._described(chosen)}: {error}") from error
 
     def _stand_ins(self, chosen: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keywords."""

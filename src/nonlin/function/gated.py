@@ -21,7 +21,9 @@ class GatedUnit(AlongAxis):
         named = dict(zip(self._halves, adapter_for(x).halves(x, axis), strict=True))
         return named["gate"], named["up"]
 
-    def __call__(self, x: Any, axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
+    def __call__(self, x: Any = ..., axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
+        if x is Ellipsis:
+            self._refuse_missing_input(params if axis is Ellipsis else {"axis": axis, **params})
         return self._forward(x, self._axis(axis), params, out)
 
     def _forward(self, x: Any, axis: int, params: dict[str, Any], out: Any) -> Any:

@@ -25,6 +25,8 @@ _ADVICE = {
     "approximate": "GELU's tanh form is gelu_tanh",
     "dim": "write axis=",
     "inplace": "for an ndarray, write out=x",
+    "learn": "mark a parameter with .learning(name)",
+    "channels": "give it to nonlin.torch.Module or nonlin.keras.Layer, or pass an array that broadcasts to x",
     "keepdims": "add the axis to the result instead",
     "out": "out= is for methods that return one array",
 }
@@ -118,6 +120,8 @@ class Parameterised:
         if name not in self._settings:
             known = list(self._settings)
             hint = f"; {_ADVICE[name]}" if name in _ADVICE else nearest(name, known)
+            if name in ("dim", "axis") and "axis" not in known:
+                hint = f"; it works on each element alone, so leave {name}= out"
             raise TypeError(f"{self.name} has no parameter {name!r}{hint} (it takes {known})")
         if name in self._formula.vectors and type(value) is not ndarray and isinstance(value, _SEQUENCES):
             return self._checked_vector(name, tuple(value))
@@ -152,7 +156,8 @@ class Parameterised:
     def _bind(self, params: Mapping[str, Any]) -> Binding:
         settings = self._settings | {name: self._checked(name, value) for name, value in params.items()}
         if missing := [name for name, value in settings.items() if value is REQUIRED]:
-            raise TypeError(f"{self.name} needs a value for {' and '.join(missing)}")
+            example = f"{self.name}(x, {', '.join(f'{name}=...' for name in missing)})"
+            raise TypeError(f"{self.name} needs a value for {' and '.join(missing)}: write {example}")
         rng = settings.pop("rng", None)
         settings.pop("axis", None)
         settings.setdefault("subgradient", None)

@@ -39,8 +39,10 @@ class Rowwise(AlongAxis):
         return axes[0] if len(axes) == 1 else axes
 
     def __call__(
-        self, x: Any, axis: int | tuple[int, ...] | Any = ..., *, out: Any = None, **params: Any
+        self, x: Any = ..., axis: int | tuple[int, ...] | Any = ..., *, out: Any = None, **params: Any
     ) -> Any:
+        if x is Ellipsis:
+            self._refuse_missing_input(params if axis is Ellipsis else {"axis": axis, **params})
         return self._run(_VALUE, (x,), params, out, self._axis(axis))
 
     def backward(

@@ -125,7 +125,8 @@ class Variant(dict[tuple[Any, ...], Program]):
         }
         for name in wrt:
             if name not in known:
-                names = ", ".join(repr(program.operands[position].name) for position in known.values())
+                whole = (program.operands[position].name.partition("[")[0] for position in known.values())
+                names = ", ".join(map(repr, dict.fromkeys(whole)))
                 raise ValueError(f"wrt has {name!r}, but gradients exist for {names} only")
         return pullback(program, tuple(known[name] for name in wrt))
 

@@ -174,6 +174,9 @@ _SPECIAL = {
 
 def _like_twin(twin: type[nn.Module], activation: Activation) -> dict[str, Any]:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if "learn" in kwargs or "channels" in kwargs:
+            advice = f"to learn a parameter, write nonlin.torch.Module({activation.name!r}, learn=...)"
+            raise TypeError(f"{twin.__name__} takes the arguments of PyTorch's class only: {advice}")
         vars(self).update(vars(twin(*args, **kwargs)))
 
     signature = __init__.__signature__ = inspect.signature(twin.__init__)  # type: ignore[attr-defined]

@@ -99,7 +99,13 @@ class Traced:
                 return _shape(self, name)
             return _COMPUTE_TYPE if _kind(self) == "f" else self.sample.dtype
         if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"a formula's input has no attribute {name!r}: write NumPy functions of it")
+            name_in_numpy = {"clamp": "clip", "pow": "power"}.get(name, name)
+            example = (
+                f"np.{name_in_numpy}(x)" if hasattr(np, name_in_numpy) else "np.tanh(x) or nonlin.sigmoid(x)"
+            )
+            raise AttributeError(
+                f"a formula's input has no attribute {name!r}: write a function, as in {example}"
+            )
         if name not in (*_FUNCTIONS, *REDUCTIONS, *ALONG_VECTOR):
             refuse(name)
         return functools.partial(_FUNCTIONS.get(name) or getattr(np, name), self)
@@ -127,7 +133,10 @@ class Traced:
         raise FormulaError("a numeric parameter is a run-time float: write a count as a constant instead")
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise FormulaError("the input is an array already: leave out np.asarray, np.array or np.vectorize")
+        raise FormulaError(
+            "a formula's input cannot become a NumPy array, and need not: write x itself, and leave out "
+            "np.asarray, np.array or np.vectorize"
+        )
 
 
 class _TracedArray(Traced):
@@ -195,7 +204,8 @@ def as_node(value: Any) -> Node:
         return const(float(value))
     if isinstance(value, np.ndarray | list | tuple):
         raise FormulaError("a formula cannot hold an array: make it a keyword parameter, and pass it in")
-    raise FormulaError(f"a formula works on real numbers, not on {value!r}")
+    advice = ": write a Python float, or make it a keyword parameter" if hasattr(value, "shape") else ""
+    raise FormulaError(f"a formula works on real numbers, not on {value!r}{advice}")
 
 
 def result_of(node: Node, operands: Sequence[Any], operation: Callable[..., Any] | None = None) -> Traced:
@@ -259,7 +269,8 @@ def _ufunc(name: str, operation: Callable[..., Any], operands: Sequence[Any]) ->
     args, masks = [as_node(value) for value in operands], [_kind(value) == "b" for value in operands]
     sample = _sample_of(operation, operands)
     if name in ufuncs.BITWISE and not all(masks):
-        raise FormulaError("&, |, ^ and ~ take masks only: write (a != 0) & (b != 0), with the brackets")
+        advice = "x ** 2 for a power" if name == "bitwise_xor" else "(a != 0) & (b != 0), with the brackets"
+        raise FormulaError(f"&, |, ^ and ~ take masks only: write {advice}")
     if name == "reciprocal" and _kind(sample) != "f":
         raise FormulaError("np.reciprocal of an integer is an integer: write 1 / a")
     if name == "add":
