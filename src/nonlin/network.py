@@ -12,6 +12,7 @@ from nonlin.adapters.dispatch import adapter_for, hide_from_autograph, is_record
 from nonlin.adapters.layers.composition import Kept, Layers
 from nonlin.adapters.layers.shapes import check_shapes
 from nonlin.catalogue import get
+from nonlin.function import export
 from nonlin.function.base import Activation
 from nonlin.function.layers import arranged, check_fits_in_layer, recorded_linear
 from nonlin.function.vectors import operand_names, stacked
@@ -120,6 +121,10 @@ class Network:
             grad = ops.broadcast_to(layers.cast(np.eye(1, y.shape[-1], output)[0], y), ops.shape(y))
             rows += layers.gradients(self._chain, operands, kept, grad, (0,))
         return ops.transpose(adapter_for(y).stack(rows, None), (*range(1, rank), 0, rank))
+
+    def to_onnx(self) -> Any:
+        """An onnx.ModelProto with a copy of the weights, from the input "x" to the output "y"."""
+        return export.to_onnx(self._layers)
 
     def _forward(self, x: Any) -> tuple[Layers, Sequence[Any], Any, Kept]:
         layers, operands = self._with(x)

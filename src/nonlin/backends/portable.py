@@ -44,6 +44,23 @@ DIALECT = Dialect(
 )
 
 
+def forms_for_export(library: Library) -> Library:
+    """Operations in terms of the library's others. Exporters refuse them, or use forms that cancel near 0."""
+    where, exp, either = library["where"], library["exp"], library.get("or", operator.or_)
+
+    def copysign(size: Any, sign: Any) -> Any:
+        return where(either(sign < 0, 1 / sign < 0), -abs(size), abs(size))
+
+    def expm1(x: Any) -> Any:
+        return where(abs(x) < 1, library["tanh"](x / 2) * (exp(x) + 1), exp(x) - 1)
+
+    def log1p(x: Any) -> Any:
+        rounded = 1 + x
+        return library["log"](rounded) + where(abs(x) < 1, (x - (rounded - 1)) / rounded, 0.0)
+
+    return {"copysign": copysign, "expm1": expm1, "log1p": log1p, "exp2": lambda x: library["pow"](2.0, x)}
+
+
 @functools.lru_cache(maxsize=1024)
 def _schedule(
     roots: tuple[Node, ...], precision: Precision, dialect: Dialect

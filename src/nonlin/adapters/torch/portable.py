@@ -25,30 +25,8 @@ _ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDEN
     "min": torch.minimum,
     "max": torch.maximum,
 }
-
-
-def _copysign(size: Tensor, sign: Tensor) -> Tensor:
-    return torch.where(torch.logical_or(sign < 0, sign.reciprocal() < 0), -size.abs(), size.abs())
-
-
-def _expm1(x: Tensor) -> Tensor:
-    return torch.where(x.abs() < 1, torch.tanh(x / 2) * (x.exp() + 1), x.exp() - 1)
-
-
-def _log1p(x: Tensor) -> Tensor:
-    rounded = 1 + x
-    lost = torch.where(x.abs() < 1, (x - (rounded - 1)) / rounded, 0.0)
-    return rounded.log() + lost
-
-
-# Exporters refuse some of these, and write the others in forms that cancel near zero.
-_FOR_EXPORT = _ELEMENTWISE | {
-    "or": torch.logical_or,
-    "copysign": _copysign,
-    "expm1": _expm1,
-    "log1p": _log1p,
-    "exp2": lambda x: torch.pow(2.0, x),
-}
+_FOR_EXPORT: dict[str, Any] = _ELEMENTWISE | {"or": torch.logical_or}
+_FOR_EXPORT |= portable.forms_for_export(_FOR_EXPORT)
 
 
 def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:

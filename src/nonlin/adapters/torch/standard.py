@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nonlin.adapters.onnx.standard import OPERATORS as ONNX_OPERATORS
 from nonlin.adapters.torch.internals import is_tracing
 from nonlin.adapters.torch.operands import TensorOrNumber
 from nonlin.graph.program import Program, Role
@@ -69,13 +70,10 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
 # A gated unit's program applies one of those to its gate.
 _OPERATORS |= {"glu": torch.sigmoid, "reglu": F.relu, "swiglu": _swish, "geglu": F.gelu}
 
-# ONNX has these and PyTorch does not. Each comes with the attribute that each parameter becomes.
-_ONNX_OPERATORS: dict[str, tuple[str, dict[str, str]]] = {
-    "hard_sigmoid": ("HardSigmoid", {"slope": "alpha", "offset": "beta"}),
-    "hardmax": ("Hardmax", {"dim": "axis"}),
-    "shrink": ("Shrink", {"lambd": "lambd", "bias": "bias"}),
-    "softsign": ("Softsign", {}),
-    "thresholded_relu": ("ThresholdedRelu", {"threshold": "alpha"}),
+# ONNX has these and PyTorch does not.
+_ONNX_OPERATORS = {
+    name: ONNX_OPERATORS[name]
+    for name in ("hard_sigmoid", "hardmax", "shrink", "softsign", "thresholded_relu")
 }
 
 

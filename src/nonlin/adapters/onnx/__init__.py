@@ -1,0 +1,1 @@
+"""Writes programs as ONNX graphs. Only `writer` imports the onnx package."""
