@@ -40,6 +40,7 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families 
     from nonlin.catalogue.smooth import *  # noqa: F403
     from nonlin.catalogue.waves import *  # noqa: F403
     from nonlin.comparison import compare as compare
+    from nonlin.comparison import load as load
     from nonlin.comparison import study as study
     from nonlin.plotting import plot as plot
 else:
@@ -48,7 +49,10 @@ else:
 
     # What needs a framework is imported on first use.
     _SUBMODULES = ("torch", "keras", "sklearn")
-    _FUNCTIONS = {"plot": "nonlin.plotting", **dict.fromkeys(("compare", "study"), "nonlin.comparison")}
+    _FUNCTIONS = {
+        "plot": "nonlin.plotting",
+        **dict.fromkeys(("compare", "load", "study"), "nonlin.comparison"),
+    }
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:

@@ -243,6 +243,19 @@ def test_the_manual(tmp_path, monkeypatch):
     assert (tmp_path / "wine.html").exists()
 
 
+@pytest.mark.parametrize(
+    ("page", "written"), [("predict.md", "wine.nonlin"), ("experiments.md", "ranks.pdf")]
+)
+def test_the_other_pages(page, written, tmp_path, monkeypatch):
+    def brief(*arguments, compare=nonlin.compare, **options):
+        return compare(*arguments, **options | {"steps": 5, "references": False, "n_jobs": 1})
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nonlin, "compare", brief)
+    run_page(page)
+    assert (tmp_path / written).exists()
+
+
 def test_an_interrupted_own_model_is_not_scored(monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt

@@ -78,6 +78,25 @@ def test_the_cnn_learns_digits_and_hands_over_a_module():
         model.save("model.nonlin")
 
 
+def test_the_example(tmp_path, capsys):
+    from examples.compare_cnn import main
+
+    result = main(
+        tmp_path / "report.html", steps=10, seeds=2, param_grid=ONE_RATE, references=False, n_jobs=1
+    )
+    assert len(result.results) == 3 and "of the test set" in capsys.readouterr().out
+    assert result.verdict in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_each_channel_can_learn_its_own_parameter():
+    def network(make):
+        return nn.Sequential(nn.Linear(2, 3), make(channels=3), nn.Linear(3, 2))
+
+    result = quick(X, Y, ["prelu", "leaky_relu"], network=network, param_grid=ONE_RATE)
+    learned = {one.activation: one.learned for one in result.results}
+    assert learned["leaky_relu"] == {} and len(set(np.ravel(learned["prelu"]["weight"]))) == 3
+
+
 def test_the_cnn_gives_the_same_numbers_for_any_layout_of_the_channels():
     def run(images, axis):
         return numbers(

@@ -203,6 +203,11 @@ def test_a_fixed_test_set_is_scored_and_never_trained_on():
     np.testing.assert_allclose(result.fit_best().predict_proba(X), reference.predict_proba(X), atol=1e-3)
 
 
+def test_for_a_fixed_test_set_each_reference_runs_once(tmp_path):
+    result = quick(X[:80], Y[:80], "relu", test=(X[80:], Y[80:]), seeds=3, references=True, cache=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 3 + 2 and len(result.references["linear"].fold_scores) == 3
+
+
 def test_a_test_frame_is_read_by_name_and_seeds_differ():
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": LINEAR})
     result = quick(frame[:80], "y", test=frame[80:][["y", "b", "a"]], seeds=3)

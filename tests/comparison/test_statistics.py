@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -73,14 +75,14 @@ def test_a_real_gap_is_found(folds, repeats):
 def test_twins_seldom_yield_a_winner_in_real_training():
     """A function and its mirror image are equally good, since initial weights are symmetric."""
     mirrored = nonlin.activation(lambda x: np.maximum(-x, 0), name="mirrored")
-    winners = []
+    decisions = []
     for seed in range(100):
         x, y = checkerboard(200, seed)
         y = np.where(np.random.default_rng(seed + 1000).random(200) < 0.1, 1 - y, y)
-        winners.append(
-            quick(x, y, ["relu", mirrored], cv=None, seed=seed, steps=100, hidden_layer_sizes=8).winner
-        )
-    assert np.mean([winner is not None for winner in winners]) <= 0.05
+        result = quick(x, y, ["relu", mirrored], cv=None, seed=seed, steps=100, hidden_layer_sizes=8)
+        decisions.append(result.decided_by)
+    print(Counter(decisions))
+    assert np.mean([decision != "cost" for decision in decisions]) <= 0.05
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,9 @@ def compare(
     ] = None,
     activations: Annotated[str | None, Option(metavar="LIST", help="Such as relu,mish,swish:beta=2.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Train the recommended network on all rows, for `predict`.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")] = False,
     imports: Imports = None,
     drop: Annotated[list[str] | None, _option(_TABLE, "Leave a column out. Repeatable.", "COLUMN")] = None,
@@ -82,6 +85,8 @@ def compare(
             formulas = Formulas(context, imports)
             if report is not None:
                 _check_report(report)
+            if save is not None:
+                _check_save(save, [Path(source), *map(Path, filter(None, [test]))], report)
             if ordered and group is not None:
                 output.fail("--ordered and --group split the rows in different ways: choose one")
             data = load(
@@ -117,6 +122,9 @@ def compare(
             if report is not None:
                 result.save_report(report)
                 output.say(f"Wrote {report}")
+            if save is not None:
+                result.fit_best().save(save)
+                output.say(f"Wrote {save}: {result.recommended}, trained on all {result.rows:,} rows")
     except KeyboardInterrupt:
         advice = "the same command goes on from here" if cache else "with --cache DIR, finished runs are kept"
         output.fail(f"interrupted; {advice}", 130)
@@ -126,6 +134,16 @@ def _check_report(report: Path) -> None:
     if report.suffix.lower() not in (".html", ".htm") and report.is_file():
         output.fail(f"{report} exists and is not an HTML page, so the report will not replace it")
     output.check_destination(report)
+
+
+def _check_save(path: Path, inputs: list[Path], report: Path | None) -> None:
+    from nonlin.comparison.models.model_file import is_model_file
+
+    output.check_destination(path, keep=inputs)
+    if report is not None and report.resolve() == path.resolve():
+        output.fail("--save and --report name the same file")
+    if path.is_file() and path.stat().st_size and path.suffix != ".nonlin" and not is_model_file(path):
+        output.fail(f"{path} exists and is not a model, so it will not be replaced")
 
 
 def _kinds(**columns: list[str] | None) -> dict[str, str]:

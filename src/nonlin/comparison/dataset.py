@@ -183,11 +183,13 @@ def from_arrays(
         # An array's maker has chosen its columns, so one that counts upwards is not an identifier.
         numeric = table.frame.select_dtypes("number")
         chosen = {name: NUMBER for name in numeric if own_model or numeric[name].nunique() > 1} | chosen
+    header = list(table.frame.columns)  # New rows are like X, without the columns that are attached next.
     target = _attach(table, y, "y")
     group = None if groups is None else _attach(table, groups, "groups")
-    return from_table(
+    data = from_table(
         table, target, group=group, task=task, kinds=chosen, keep_order=own_model, images=images
     )
+    return replace(data, schema=replace(data.schema, header=header))
 
 
 def with_test_set(data: Dataset, X: Any, y: Any, decimal: str | None = None) -> Dataset:

@@ -1,7 +1,6 @@
 """Runs the trials, on this machine's cores or on a Dask cluster."""
 
 import contextlib
-import itertools
 import multiprocessing.resource_tracker
 import pickle
 import signal
@@ -33,7 +32,7 @@ def run_all(
 ) -> list[list[Outcome]]:
     """The outcomes by entrant and fold."""
     entrants, folds = range(experiment.entrants), range(len(experiment.folds))
-    trials = [(entrant, fold) for fold, entrant in itertools.product(folds, entrants)]
+    trials = list(dict.fromkeys(experiment.trial(entrant, fold) for fold in folds for entrant in entrants))
     done = {trial: stored for trial in trials if cache and (stored := cache.load(trial))}
     waiting = [trial for trial in trials if trial not in done]
     if waiting:
@@ -49,7 +48,7 @@ def run_all(
                 if cache:
                     cache.save(trial, outcome)
                 bar.advance(task)
-    return [[done[entrant, fold] for fold in folds] for entrant in entrants]
+    return [[done[experiment.trial(entrant, fold)] for fold in folds] for entrant in entrants]
 
 
 def _progress_bar(wanted: bool) -> Progress:

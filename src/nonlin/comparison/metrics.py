@@ -147,7 +147,7 @@ def _users_metric(function: Callable[..., float], data: Dataset) -> Metric:
     """It is a loss if it gives perfect predictions a lower value than a constant guess."""
     named = getattr(function, "func", function)
     name = getattr(named, "__name__", None) or repr(named).partition(" at 0x")[0].strip("<")
-    name = "metric" if name == "<lambda>" else name
+    name = "custom_metric" if name == "<lambda>" else name
     arguments = inspect.signature(function).parameters.values()
     required = [a for a in arguments if a.default is a.empty and a.kind <= a.POSITIONAL_OR_KEYWORD]
     metric = Metric(name, data.task, name, _UsersFunction(function, len(required) == 3), highest=math.inf)

@@ -14,8 +14,6 @@ from nonlin.graph.precision import SINGLE
 
 SCORE, DIVERGENCE, LOG_LOSS, COST = "score", "divergence", "log_loss", "cost"
 
-# The log-loss is a second chance to find a difference that is not there, so its level is stricter.
-LOG_LOSS_ALPHA = 0.02
 _CHEAP = (BASIC - {"div", "sqrt"}) | {"min", "max"}
 _DEARER = {"div": 4, "sqrt": 4}
 _TRANSCENDENTAL = 12  # About the arithmetic that an exp, a log or a sine takes.
@@ -45,7 +43,7 @@ def choose(
     if log_loss_scores is not None:
         leader = max(tied, key=lambda row: statistics.mean(log_loss_scores[row]))
         p_values = statistics.p_values_against(leader, log_loss_scores, overlap)
-        tied = [row for row in tied if p_values[row] > LOG_LOSS_ALPHA]
+        tied = [row for row in tied if p_values[row] > statistics.levels(log_loss_scores)[1]]
         if len(tied) == 1:
             return Choice(leader, LOG_LOSS, tied)
     # They are in order of score, so among equal costs the highest score is taken.
@@ -75,11 +73,9 @@ def reason(choice: Choice, ranking: Ranking, names: list[str], metric: str, coul
     elif choice.decided_by == LOG_LOSS:
         why = f"among those that tie on {metric}, its log-loss is clearly the lowest"
     else:
-        why = f"none of those that tie on {metric} is cheaper to compute"
+        why = f"it is the cheapest to compute of those that tie on {metric}"
         if beaten := [names[row] for row in ranking.best if row not in choice.contenders]:
-            why = (
-                f"log-loss rules out {listed(beaten)}, and of the rest of the tie none is cheaper to compute"
-            )
+            why += f", once log-loss rules out {listed(beaten)}"
     words = f"Use {name}: {why}." if ranking.skilled else f"If you must have a network, use {name}: {why}."
     if could_gain > 0:
         digits = max(1 - int(np.floor(np.log10(could_gain))), 0)

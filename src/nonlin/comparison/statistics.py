@@ -87,6 +87,16 @@ class Ranking(NamedTuple):
     skilled: bool  # Whether the leader is shown to beat the baseline.
 
 
+def levels(scores: Scores) -> tuple[float, float]:
+    """The significance levels for the score, and for the log-loss, which gets a second look at a tie.
+
+    Together they must pick among equals under 5% of the time. The test for folds is cautious enough to leave
+    room for the second look. That for a fixed test set is not, so there the two levels add up to 5%.
+    """
+    has_test_set = scores[0, 0].size > 1
+    return (0.04, 0.01) if has_test_set else (ALPHA, 0.02)
+
+
 def p_values_against(leader: int, scores: Scores, overlap: float) -> list[float]:
     """The leader is picked after the fact, so every pair counts as a comparison, not just its own."""
     pairs = list(itertools.combinations(range(len(scores)), 2))
@@ -102,7 +112,7 @@ def rank(scores: Scores, baseline: Scores, overlap: float, failed: frozenset[int
     order = sorted(range(count), key=lambda row: (row in failed, -float(f"{mean(scores[row]):.12g}")))
     leader = order[0]
     p_values = p_values_against(leader, scores, overlap)
-    best = [row for row in order if p_values[row] > ALPHA and row not in failed]
+    best = [row for row in order if p_values[row] > levels(scores)[0] and row not in failed]
     # One-sided, and allowing for the leader being one of several.
     above = mean(scores[leader]) > mean(baseline)
     skilled = above and count * paired_p_value(scores[leader], baseline, overlap) / 2 <= ALPHA

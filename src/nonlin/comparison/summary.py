@@ -80,7 +80,7 @@ def summarise(
         seed=seed,
         folds=len(folds),
         checkpoints=experiment.learner.checkpoints,
-        method=_method(experiment, splitting, seed),
+        method=_method(experiment, splitting, seed, statistics.levels(scores)),
         notes=[
             *data.notes,
             *(_divergence(results[row], len(folds)) for row in ranking.order if results[row].diverged),
@@ -200,7 +200,7 @@ def _steadily_behind(ranking: statistics.Ranking, names: list[str]) -> list[str]
     ]
 
 
-def _method(experiment: Experiment, splitting: str, seed: int) -> list[str]:
+def _method(experiment: Experiment, splitting: str, seed: int, levels: tuple[float, float]) -> list[str]:
     data, metric = experiment.data, experiment.metric
     guess = "median" if metric.name == "mae" else "mean"
     guess = "commonest class, with each class's share as its probability" if data.classes else guess
@@ -224,9 +224,10 @@ def _method(experiment: Experiment, splitting: str, seed: int) -> list[str]:
         f"training rows' {guess}.",
         *([references.describe(data)] if experiment.references else []),
         f"The 95% intervals and the paired t-tests {uncertainty} Holm's method adjusts the tests for all "
-        "pairs of activations. A winner must beat the baseline and every other activation at the 5% level.",
+        f"pairs of activations. A winner must beat the baseline, and every other activation at the "
+        f"{levels[0]:.0%} level.",
         "A tie is broken by "
-        + f"the paired log-loss, at the {recommendation.LOG_LOSS_ALPHA:.0%} level, and then by "
+        + f"the paired log-loss, at the {levels[1]:.0%} level, and then by "
         * (bool(data.classes) and metric.name != metrics.LOG_LOSS.name)
         + "the arithmetic that an activation and its slope take.",
     ]

@@ -80,6 +80,10 @@ class Experiment:
     def entrants(self) -> int:
         return len(self.activations) + len(self.references)
 
+    def trial(self, entrant: int, fold: int) -> tuple[int, int]:
+        """With a fixed test set a reference gets the same rows for every seed, so one run serves them all."""
+        return entrant, 0 if self.data.test_rows and entrant >= len(self.activations) else fold
+
 
 def by_popularity(outcomes: list[Outcome]) -> list[int]:
     """The settings that were scored, from the one that most folds chose."""

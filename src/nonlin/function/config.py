@@ -25,9 +25,11 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return [_plain(entry) for entry in value]
-    from nonlin.adapters.keras import to_numpy
+    if not isinstance(value, np.ndarray):
+        from nonlin.adapters.keras import to_numpy
 
-    array = np.asarray(to_numpy(value))
+        value = to_numpy(value)
+    array = np.asarray(value)
     return array.astype(bool if array.dtype == bool else float).tolist()
 
 

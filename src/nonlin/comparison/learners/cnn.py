@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 DEFAULT_CHANNELS = (16, 32)
@@ -51,4 +52,6 @@ class SmallCNN:
         if max(sides) > _LAST_SIDE:
             sides = [min(side, _LAST_SIDE) for side in sides]
             layers.append(average_pool(tuple(sides)))
-        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * math.prod(sides), self.outputs))
+        network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * math.prod(sides), self.outputs))
+        # In this layout pooling is vectorised on a CPU, and a training step takes little over half the time.
+        return network.to(memory_format=torch.channels_last) if len(sides) == 2 else network  # type: ignore[call-overload]

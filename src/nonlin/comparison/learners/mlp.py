@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.learners.training import Run, Slopes, Trainer, same_noise
-from nonlin.comparison.models.pipeline import TrainedPipeline
+from nonlin.comparison.models.model import Model
+from nonlin.comparison.models.predictor import Encoding
 from nonlin.comparison.preparation import Prepared
 from nonlin.function import Activation
 from nonlin.sklearn import MLPClassifier, MLPRegressor
@@ -91,7 +92,9 @@ class _PerceptronRun:
         }
 
     def model(self) -> Any:
-        return TrainedPipeline.of(self.estimator, self.prepared.data.schema, self.prepared.preparation)
+        return Model(
+            Encoding.of(self.prepared.data.schema, self.prepared.preparation), self.estimator.network_
+        )
 
 
 def _flat(x: NDArray[Any]) -> NDArray[Any]:

@@ -85,7 +85,8 @@ class _TorchRun:
 
     def _make(self, channels: int | None = None, dim: int = 1) -> nn.Module:
         """A new module of the activation. With `channels`, each one along `dim` learns its own parameters."""
-        module = Module(self.activation)
+        per_channel = {"channels": channels, "dim": dim} if channels and self.activation.learned else {}
+        module = Module(self.activation, **per_channel)  # type: ignore[arg-type]
         module._unit_axis = dim  # type: ignore[assignment]
         return module
 
