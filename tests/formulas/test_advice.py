@@ -49,7 +49,7 @@ def test_a_formulas_own_error_is_left_alone():
 @pytest.mark.xdist_group("keras")
 @pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
 @apart()
-def test_a_frameworks_operation_in_a_formula(backend):
+def test_an_operation_of_another_library_in_a_formula(backend):
     import keras
 
     own = pytest.importorskip({"jax": "jax.numpy"}.get(backend, backend))

@@ -18,7 +18,7 @@ def spike(x, threshold=0.25):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
-def test_every_order_and_parameter_follows_the_other_function(subject):
+def test_every_order_and_parameter_in_numpy_or_another_library(subject):
     angle = 2 * (X - 0.25)
     np.testing.assert_array_equal(subject.call(spike, X), X > 0.25)
     np.testing.assert_allclose(subject.call(spike.derivative, X), 2 * np.cos(angle))
@@ -63,7 +63,7 @@ def test_along_a_row():
     )
 
 
-def test_on_tensors_and_in_an_export():
+def test_on_torch_tensors_and_in_an_export():
     torch = pytest.importorskip("torch")
     x = torch.tensor(X, requires_grad=True)
     y = with_gradient(x.round(), x * x) + stop_gradient(x)

@@ -40,7 +40,7 @@ def test_remainder_is_numpys_for_any_two_floats(path, dtype):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
-def test_in_every_library(subject):
+def test_in_numpy_or_another_library(subject):
     def formula(x, b=-0.75):
         return x % b + 3 * (x // b) + 5 * np.fmod(x, 2) + np.sinc(x) + np.nan_to_num(np.sqrt(x), nan=7)
 

@@ -71,7 +71,7 @@ def test_values_are_numpys_and_gradients_have_the_vectors_shape(formula):
 
 @pytest.mark.parametrize("formula", [cubic, normalised])
 @pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
-def test_each_channel_has_its_own_curve_in_every_library(subject, formula):
+def test_each_channel_has_its_own_curve_in_numpy_or_another_library(subject, formula):
     # Workers get it by pickle.
     function, a = nonlin.activation(formula), np.random.default_rng(1).normal(size=(4, 3))
     np.testing.assert_allclose(subject.call(function, X, a=a), formula(X, a))
@@ -134,7 +134,7 @@ def test_mistakes(mistake, message):
         mistake()
 
 
-def test_a_tensor_is_read_at_each_call_and_under_every_transform():
+def test_a_torch_tensor_is_read_at_each_call_and_under_every_transform():
     torch = pytest.importorskip("torch")
     x, a = torch.tensor(X), torch.tensor(DEFAULT, dtype=torch.float64, requires_grad=True)
     function = nonlin.activation(cubic)
@@ -156,7 +156,7 @@ def test_a_tensor_is_read_at_each_call_and_under_every_transform():
 
 
 @apart("jax")
-def test_in_a_keras_model():
+def test_in_another_library_keras_on_jax():
     import keras
 
     function, inputs = nonlin.activation(cubic), keras.Input((3,))
