@@ -11,10 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 
 import nonlin
 
-ROW_LENGTHS = {"rowwise": (100, 1000), "gated": (1000,)}
+ROW_LENGTHS = {"rowwise": (100, 1000), "gated": (1000,), "resizing": (1000,)}
 
 # The peers' tables spell out the same values, all exact in 16 bits. Other parameters keep their defaults.
 PARAMETERS = {
+    "acon": {"p2": 0.25, "beta": 1.5},  # The defaults would time silu again.
     "prelu": {"weight": 0.25},
     "scaled_tanh": {"alpha": 1.5, "beta": 0.75},
     "swish": {"beta": 1.5},  # The default would time silu again.
@@ -97,7 +98,7 @@ class Case:
         return x
 
 
-def select(options, dtype, sizes, kinds=("elementwise", "rowwise", "gated")):
+def select(options, dtype, sizes, kinds=("elementwise", "rowwise", "gated", "resizing")):
     """A case for each registered function that the options select, at each size and row length."""
     for name in filter(options.selects, nonlin.names()):
         kind = nonlin.get(name).kind

@@ -30,14 +30,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families themselves.
+    from nonlin.catalogue.capsules import *  # noqa: F403
     from nonlin.catalogue.gated import *  # noqa: F403
     from nonlin.catalogue.learnable import *  # noqa: F403
     from nonlin.catalogue.rectifiers import *  # noqa: F403
+    from nonlin.catalogue.resizing import *  # noqa: F403
     from nonlin.catalogue.rowwise import *  # noqa: F403
     from nonlin.catalogue.self_gated import *  # noqa: F403
     from nonlin.catalogue.shrinking import *  # noqa: F403
     from nonlin.catalogue.sigmoids import *  # noqa: F403
     from nonlin.catalogue.smooth import *  # noqa: F403
+    from nonlin.catalogue.sparse import *  # noqa: F403
     from nonlin.catalogue.waves import *  # noqa: F403
     from nonlin.comparison import compare as compare
     from nonlin.comparison import load as load

@@ -39,6 +39,8 @@ def programs(name):
     methods = [("value",), ("backward", None)]
     if activation.kind == "gated":
         methods = [("gated",), ("gated_backward", ("gate", "up"))]
+    if name == "crelu":
+        methods = [("mirrored",), ("mirrored_backward",)]
     return [activation._binding.variant[method] for method in methods]
 
 

@@ -8,11 +8,17 @@ import nonlin
 from tests.oracle.elementwise import ELEMENTWISE
 from tests.oracle.gated import GATED
 from tests.oracle.poly_norm import POLY_NORM
+from tests.oracle.resizing import RESIZING
 from tests.oracle.rowwise import NOISY, ROWWISE
 
 from .matrix import registered
 
-DEFINITIONS = {"elementwise": ELEMENTWISE, "rowwise": ROWWISE | NOISY | POLY_NORM, "gated": GATED}
+DEFINITIONS = {
+    "elementwise": ELEMENTWISE,
+    "rowwise": ROWWISE | NOISY | POLY_NORM,
+    "gated": GATED,
+    "resizing": RESIZING,
+}
 
 
 @pytest.mark.parametrize("name", nonlin.names())

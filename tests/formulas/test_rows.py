@@ -216,7 +216,12 @@ def test_keras_trains_and_saves_a_model_with_one(backend, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in nonlin.names() if getattr(nonlin.get(name)._formula, "_pullback", None)]
+    "name",
+    [
+        name
+        for name in nonlin.names()
+        if nonlin.get(name).kind == "rowwise" and nonlin.get(name)._formula._pullback
+    ],
 )
 def test_a_hand_written_gradient_is_the_automatic_one(name):
     function = nonlin.get(name).with_params(where=X[0] > -1)

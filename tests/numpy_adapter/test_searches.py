@@ -1,4 +1,4 @@
-"""hardmax and sparsemax, which search along a row."""
+"""hardmax, sparsemax and entmax15, which search along a row."""
 
 import ml_dtypes
 import numpy as np
@@ -44,5 +44,21 @@ def test_sparsemax_is_the_projection_onto_the_simplex(length, spread, axis, seed
 @pytest.mark.parametrize("length", [3, 100])
 def test_a_row_that_is_one_number_broadcast(length):
     x = np.broadcast_to(np.arange(20.0)[:, None], (20, length))
-    for function in nonlin.hardmax, nonlin.sparsemax, lambda x: nonlin.cross_entropy.backward(1.0, x, 2):
+    for function in (
+        nonlin.hardmax,
+        nonlin.sparsemax,
+        nonlin.entmax15,
+        lambda x: nonlin.cross_entropy.backward(1.0, x, 2),
+    ):
         np.testing.assert_allclose(function(x), function(x.copy()), rtol=1e-14)
+
+
+@seeded
+@given(st.integers(1, 3000), st.floats(-8, 3), st.floats(0, 2.5), st.integers(0, 2**32))
+def test_entmax15_meets_the_conditions_that_define_it(length, log_spread, lead, seed):
+    """One entry leads a crowd, which is where the search for the level takes longest."""
+    x = np.random.default_rng(seed).normal(size=length) * 10**log_spread + lead * (np.arange(length) == 0)
+    y = nonlin.entmax15(x)
+    level = (x / 2 - np.sqrt(y))[y.argmax()]
+    assert y.sum() == pytest.approx(1, abs=1e-12)
+    np.testing.assert_allclose(np.sqrt(y), np.maximum(x / 2 - level, 0), atol=1e-12)

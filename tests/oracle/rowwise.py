@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import measure
-from .formats import FLOAT64, cast
+from .formats import FLOAT64, cast, compute_type, largest
 
 CAN_JUDGE_FLOAT64 = np.finfo(np.longdouble).nmant > np.finfo(FLOAT64).nmant
 
@@ -20,7 +20,7 @@ class Rows:
 
     def __init__(self, logits, mask):
         x = np.ascontiguousarray(np.where(mask, cast(cast(logits, FLOAT64), np.longdouble), -np.inf))
-        self.live = x != -np.inf
+        self.x, self.mask, self.live = x, np.broadcast_to(mask, x.shape), x != -np.inf
         self.top = x.max(-1, keepdims=True)
         self.is_first = (np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)) & self.live
         # Comparing first lets entries at +inf share the mass.
@@ -46,18 +46,22 @@ class Rows:
 class RowDefinition:
     """`value(rows)` and `backward(rows, grad)` give the exact result and the size of its terms.
 
-    Terms of None ask for softmax's bound, in ULP. The logits are `sign * x`.
+    Terms of None ask for softmax's bound, in ULP. The logits are `sign * x`. Without `of_logits`,
+    -inf is a number like any other.
     """
 
     value: Callable
     backward: Callable
     sign: int = 1
     reduces: bool = False
+    of_logits: bool = True
 
     @measure.quietly
     def expect(self, x, grad, mask=True):
         """What the contract expects of the value (with the axis kept) and of `backward`."""
         rows = Rows(self.sign * cast(x, FLOAT64), mask)
+        if not self.of_logits:
+            rows.live, rows.distance, rows.largest = rows.mask, 0, largest(compute_type(x.dtype))
         exact, terms = self.value(rows)
         exact = np.where(np.isnan(rows.top), np.nan, exact)
         if terms is None:
@@ -93,7 +97,72 @@ def _sparsemax_backward(rows, grad):
     return grad - share * _total(grad), abs(grad) + share * _total(abs(grad))
 
 
+def _entmax15_roots(rows):
+    """By bisection, until the level is known to the last bit."""
+    low = np.full(rows.top.shape, -1, np.longdouble)
+    for halvings in range(1, 75):
+        middle = low + np.longdouble(2) ** -halvings
+        low = np.where(_total(np.maximum(rows.shifted / 2 - middle, 0) ** 2) >= 1, middle, low)
+    # Each root is a difference of two numbers of this size.
+    return np.maximum(rows.shifted / 2 - low, 0), np.where(rows.shifted / 2 > low * (1 + 1e-4), -low, 0)
+
+
+def _entmax15(rows):
+    roots, size = _entmax15_roots(rows)
+    return roots**2, size * (2 * roots + 1e-6 * size)
+
+
+def _entmax15_backward(rows, grad):
+    roots, size = _entmax15_roots(rows)
+    shares = roots / np.maximum(_total(roots), 1)
+    terms = size * (abs(grad) + _total(shares * abs(grad))) + shares * _total(size * abs(grad))
+    return roots * grad - shares * _total(roots * grad), terms
+
+
+def _softpick_parts(rows):
+    """The result, and the slope of each |exp(x) - 1| and of the term with eps, over the divisor."""
+    x, eps = np.where(rows.live, rows.x, 0), np.longdouble(1e-8)
+    # All of them are divided by exp(top), which may be too large even for long double.
+    gaps = np.where(x > 1, np.exp(rows.shifted) - np.exp(-rows.top), np.expm1(x) * np.exp(-rows.top))
+    divisor, tied = _total(abs(gaps)) + eps, rows.shifted == 0
+    parts = np.maximum(gaps, 0), np.sign(x) * np.exp(rows.shifted), eps * tied / _total(tied)
+    return [np.where(rows.top > 0, part / divisor, 0) for part in parts]
+
+
+def _softpick_backward(rows, grad):
+    y, slopes, by_top = _softpick_parts(rows)
+    own = np.maximum(slopes, 0) * grad
+    return own - (slopes + by_top) * _total(grad * y), abs(own) + (abs(slopes) + by_top) * _total(
+        abs(grad) * y
+    )
+
+
+def _squash_parts(rows):
+    """The row as a unit vector, and its length. Infinity counts as the largest float."""
+    x = np.where(rows.mask, np.clip(rows.x, -rows.largest, rows.largest), 0)
+    length = np.sqrt(_total(x * x))
+    return x / np.where(length == 0, 1, length), length
+
+
+def _squash(rows):
+    unit, length = _squash_parts(rows)
+    y = unit * length**2 / (1 + length**2)
+    return y, abs(y)
+
+
+def _squash_backward(rows, grad):
+    """Across the row it stretches by new length over old, and along it by the new length's slope."""
+    unit, length = _squash_parts(rows)
+    across, along = length / (1 + length**2), 2 * length / (1 + length**2) ** 2
+    exact = across * grad + (along - across) * unit * _total(unit * grad)
+    terms = across * abs(grad) + (along + across) * abs(unit) * _total(abs(unit * grad))
+    return exact, terms
+
+
 ROWWISE = {
+    "entmax15": RowDefinition(_entmax15, _entmax15_backward),
+    "softpick": RowDefinition(lambda rows: (_softpick_parts(rows)[0],) * 2, _softpick_backward),
+    "squash": RowDefinition(_squash, _squash_backward, of_logits=False),
     "softmax": RowDefinition(lambda rows: (rows.softmax, None), _softmax_backward),
     "log_softmax": RowDefinition(lambda rows: (rows.log_softmax, None), _log_softmax_backward),
     "softmin": RowDefinition(lambda rows: (rows.softmax, rows.softmax), _softmax_backward, sign=-1),

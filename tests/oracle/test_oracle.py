@@ -94,7 +94,24 @@ def _textbook_sparsemax(row):
     return [max(x - (sum(ordered[:size]) - 1) / size, 0) for x in row]
 
 
+def _entmax15(row):
+    level = mp.findroot(
+        lambda t: sum(max(x / 2 - t, 0) ** 2 for x in row) - 1,
+        (max(row) / 2 - 1.01, max(row) / 2),
+        "anderson",
+    )
+    return [max(x / 2 - level, 0) ** 2 for x in row]
+
+
+def _softpick(row):
+    divisor = sum(abs(mp.exp(x) - 1) for x in row) + 1e-8 * mp.exp(max(row))
+    return [max(mp.exp(x) - 1, 0) / divisor for x in row]
+
+
 ROW_TEXTBOOK = {
+    "entmax15": _entmax15,
+    "softpick": _softpick,
+    "squash": lambda row: [mp.norm(row) ** 2 / (1 + mp.norm(row) ** 2) * x / mp.norm(row) for x in row],
     "softmax": lambda row: [mp.exp(x) / sum(map(mp.exp, row)) for x in row],
     "softmin": lambda row: ROW_TEXTBOOK["softmax"]([-x for x in row]),
     "log_softmax": lambda row: [mp.log(y) for y in ROW_TEXTBOOK["softmax"](row)],

@@ -36,6 +36,7 @@ METHODS = {
     },
     "rowwise": {"": 1, ".backward": 2},
     "gated": {"": 1, ".backward": 2},
+    "resizing": {"": 1, ".backward": 2},
 }
 
 

@@ -154,7 +154,7 @@ def test_every_combination(layout, path_name, dtype):
 @alone
 def test_every_function(dtype):
     def call_of(function):
-        if function.kind == "gated":
+        if function.kind in ("gated", "resizing"):
             return lambda x, g, mask, axis, out: function(halved(x, axis), axis)
         options = {"rng": 0} if function.name == "gumbel_softmax" else {}
         return lambda x, g, mask, axis, out: function(x, **options)

@@ -168,3 +168,16 @@ def test_a_gates_gradient_overflows_only_if_the_whole_product_does():
     gate, up = torch.tensor([88.0], requires_grad=True), torch.tensor([32.0])
     nonlin.exponential.gated(gate, up).backward(torch.tensor([1 / 64]))
     torch.testing.assert_close(gate.grad, gate.detach().exp() / 2)
+
+
+@pytest.mark.parametrize("name", ["entmax15", "softpick", "squash"])
+def test_recent_row_wise_functions_to_second_order(name):
+    torch.manual_seed(1)
+    x, eps = torch.randn(3, 5, dtype=torch.float64), torch.tensor(0.3, dtype=torch.float64)
+    inputs = [a.requires_grad_() for a in ([x, eps] if name == "softpick" else [x])]
+
+    def function(x, *eps):
+        return nonlin.get(name)(x, where=torch.arange(5) != 1, **dict(zip(["eps"], eps, strict=False)))
+
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True)

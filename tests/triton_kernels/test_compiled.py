@@ -1,6 +1,5 @@
 """Kernels compile for sm_90, and their PTX has none of the faults that the interpreter would hide."""
 
-import functools
 import re
 import struct
 import zlib
@@ -62,7 +61,7 @@ def _by_autograd(function, x):
 
 
 _OTHERS = {"value": _ELEMENTWISE["value"], "backward": _by_autograd}
-_PORTABLE = ("hardmax", "sparsemax")
+_PORTABLE = ("entmax15", "hardmax", "sparsemax")
 
 
 def _catalogue():
@@ -86,8 +85,7 @@ def test_the_catalogue(name, method, dtype):
 
 
 def _with_labels(x):
-    loss = functools.partial(nonlin.cross_entropy, labels=x.new_zeros(len(x)).long(), label_smoothing=0.1)
-    _by_autograd(loss, x)
+    nonlin.cross_entropy.backward(1.0, x, x.new_zeros(len(x)).long(), label_smoothing=0.1)
 
 
 _LAYOUTS = {
@@ -119,6 +117,7 @@ def test_layouts_move_vectors_and_spill_nothing(layout, dtype):
 
 
 _AWKWARD = {
+    "labels": lambda x: nonlin.cross_entropy(x, x.new_zeros(len(x)).long(), label_smoothing=0.1),
     "transposed": lambda x: nonlin.silu.gated(x.T, x.view(x.T.shape)),
     "unaligned": lambda x: nonlin.mish(x[:, 1:-2]),
     "odd_rows": lambda x: nonlin.softmax(x[:, :51], where=x[:, :1] > 0),

@@ -51,6 +51,12 @@ def sparsemax(x):
     return np.maximum(x - threshold, 0)
 
 
+def softpick(x):
+    top = x.max(-1, keepdims=True)
+    gaps = np.exp(x - top) - np.exp(-top)
+    return np.maximum(gaps, 0) / (np.abs(gaps).sum(-1, keepdims=True) + 1e-8)
+
+
 def hardmax(x):
     y = np.zeros_like(x)
     y[np.arange(len(x)), x.argmax(-1)] = 1
@@ -111,6 +117,12 @@ TABLE = {
     "exponential": np.exp,
     "laplace": lambda x: special.ndtr((x - 0.707107) / 0.282095),
     "snake": lambda x: x + np.sin(x) ** 2,
+    "sine": lambda x: np.sin(30 * x),
+    "gaussian": lambda x: np.exp(-0.5 * x * x),
+    "golu": lambda x: x * np.exp(-np.exp(-x)),
+    "telu": lambda x: x * np.tanh(np.exp(x)),
+    "star_relu": lambda x: 0.8944 * np.maximum(x, 0) ** 2 - 0.4472,
+    "acon": lambda x: x * (0.75 * sigmoid(1.125 * x) + 0.25),
     "step": lambda x: (x >= 0).astype(x.dtype),
     "softmax": softmax,
     "softmax along": lambda axis: partial(softmax, axis=axis),
@@ -119,6 +131,10 @@ TABLE = {
     "sparsemax": sparsemax,
     "hardmax": hardmax,
     "logsumexp": logsumexp,
+    "squash": lambda x: x * (lambda n: n / (1 + n * n))(np.linalg.norm(x, axis=-1, keepdims=True)),
+    "softpick": softpick,
+    "maxout": lambda x: np.maximum(x[..., ::2], x[..., 1::2]),
+    "crelu": lambda x: np.maximum(np.concatenate([x, -x], -1), 0),
     "glu": unit(sigmoid, gate=1),
     "swiglu": unit(lambda x: x / (1 + np.exp(-x)), gate=0),
     "geglu": unit(gelu, gate=0),

@@ -33,6 +33,45 @@ def prelu_by_channel(weights):
     return lambda x: F.prelu(x.movedim(-1, 1), by_dtype[x.dtype]).movedim(1, -1)
 
 
+def acon(x):
+    gap = 0.75 * x
+    return gap * torch.sigmoid(1.5 * gap) + 0.25 * x
+
+
+def entmax15_value(x):
+    z = (x - x.amax(-1, keepdim=True)) / 2
+    ordered, count = z.sort(descending=True).values, torch.arange(1, x.shape[-1] + 1, dtype=x.dtype)
+    mean = ordered.cumsum(-1) / count
+    levels = mean - (1 / count - ordered.square().cumsum(-1) / count + mean.square()).clamp(min=0).sqrt()
+    level = levels.gather(-1, (levels <= ordered).sum(-1, keepdim=True) - 1)
+    return (z - level).clamp(min=0).square()
+
+
+class Entmax15(torch.autograd.Function):
+    """With the closed form of its gradient, which is how people train it."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(y := entmax15_value(x))
+        return y
+
+    @staticmethod
+    def backward(ctx, grad):
+        roots = ctx.saved_tensors[0].sqrt()
+        return roots * (grad - (roots * grad).sum(-1, keepdim=True) / roots.sum(-1, keepdim=True))
+
+
+def softpick(x):
+    top = x.amax(-1, keepdim=True)
+    gaps = (x - top).exp() - (-top).exp()
+    return gaps.relu() / (gaps.abs().sum(-1, keepdim=True) + 1e-8)
+
+
+def squash(x):
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return x * (length / (1 + length.square()))
+
+
 TABLE = {
     "identity": torch.clone,
     "relu": torch.relu,
@@ -70,12 +109,22 @@ TABLE = {
     "tanh_shrink": F.tanhshrink,
     "exponential": torch.exp,
     "sine": lambda x: torch.sin(30 * x),
+    "gaussian": lambda x: torch.exp(-0.5 * x.square()),
+    "golu": lambda x: x * torch.exp(-torch.exp(-x)),
+    "telu": lambda x: x * torch.tanh(torch.exp(x)),
+    "star_relu": lambda x: 0.8944 * torch.relu(x).square() - 0.4472,
+    "acon": acon,
     "softmax": partial(torch.softmax, dim=-1),
     "softmax along": lambda axis: partial(torch.softmax, dim=axis),
     "log_softmax": partial(torch.log_softmax, dim=-1),
     "softmin": partial(F.softmin, dim=-1),
     "gumbel_softmax": F.gumbel_softmax,
     "logsumexp": partial(torch.logsumexp, dim=-1),
+    "entmax15": lambda x: Entmax15.apply(x),
+    "softpick": softpick,
+    "squash": squash,
+    "maxout": lambda x: F.max_pool1d(x, 2),
+    "crelu": lambda x: torch.cat([x, -x], -1).relu_(),
     "glu": F.glu,
     "swiglu": unit(F.silu),
     "geglu": unit(F.gelu),

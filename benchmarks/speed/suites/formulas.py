@@ -23,7 +23,7 @@ FORMULAS = {
     "serf": lambda x: x * special.erf(np.log(1 + np.exp(x))),
     "isrlu": lambda x, alpha=1.0: np.where(x >= 0, x, x / np.sqrt(1 + alpha * x**2)),
     "gcu": lambda x: x * np.cos(x),
-    "gaussian": lambda x: np.exp(-(x**2)),
+    "bump": lambda x: np.exp(-(x**2)),
 }
 
 

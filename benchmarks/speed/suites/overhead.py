@@ -32,7 +32,7 @@ def run(options):
 
 def section(results):
     rows = []
-    for kind in ("elementwise", "rowwise", "gated"):
+    for kind in ("elementwise", "rowwise", "gated", "resizing"):
         members = [result for result in results if nonlin.get(result.label).kind == kind]
         if members:
             worst = max(members, key=lambda result: result.least(NONLIN))

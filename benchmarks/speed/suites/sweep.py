@@ -30,7 +30,7 @@ def variants(name, dtype, options):
         return
     for variant in (*LAYOUTS, *VALUES):
         columns = {"3 columns of 6": 3, "20 columns of 40": 20}.get(variant, 500)
-        if kind != "gated" or columns % 2 == 0:
+        if kind not in ("gated", "resizing") or columns % 2 == 0:
             yield Case(name, dtype, (ELEMENTS // columns, columns), variant)
     for size in options.sizes or (SIZES if dtype == "float32" else SIZES[:1]):
         columns = min(size, 500)

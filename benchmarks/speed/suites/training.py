@@ -15,7 +15,19 @@ from ..results import NONLIN
 TITLE = "Recent functions, cross-entropy and norms"
 EAGER, COMPILED = "PyTorch", "torch.compile"
 SIZES = (100_000, 1_000_000)
-FUNCTIONS = ("sine",)
+FUNCTIONS = (
+    "sine",
+    "gaussian",
+    "golu",
+    "telu",
+    "star_relu",
+    "acon",
+    "entmax15",
+    "softpick",
+    "squash",
+    "maxout",
+    "crelu",
+)
 CLASSES = (10, 100, 1000, 50_257, 250_000)
 
 
@@ -35,7 +47,8 @@ def contests(peer, options):
     torch, functional = peer.torch, peer.F
     for size in options.sizes or SIZES:
         for name in filter(options.selects, FUNCTIONS):
-            yield name, nonlin.get(name), peer.TABLE[name], [(max(size // 1000, 1), 1000)]
+            ours = nonlin.get(name).with_params(**cases.PARAMETERS.get(name, {}))
+            yield name, ours, peer.TABLE[name], [(max(size // 1000, 1), 1000)]
         for name in filter(options.selects, LEARNABLE):
             ours, theirs, shapes = LEARNABLE[name]
             yield f"{name}, learning", ours, theirs, [(max(size // 1000, 1), 1000), *shapes]

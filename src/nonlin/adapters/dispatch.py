@@ -54,6 +54,12 @@ class Adapter(Protocol):
     def concatenate(self, halves: Sequence[Any], axis: int, out: Any) -> Any:
         """Undoes `halves`."""
 
+    def split_axis(self, x: Any, axis: int, size: int) -> Any:
+        """x with a new axis after this one, along which lie its groups of `size` neighbours."""
+
+    def join_axes(self, x: Any, axis: int, out: Any) -> Any:
+        """Undoes `split_axis`, given the new axis."""
+
     def unstack(self, array: Any) -> Sequence[Any]:
         """The entries along the first axis."""
 

@@ -49,7 +49,9 @@ def _check_rows(x: Any, axis: Axes | None, method: tuple[Any, ...]) -> None:
 
 
 def _refuse(*arguments: Any) -> NoReturn:
-    raise FormulaError("a formula cannot call a gated unit or a random function: apply it outside")
+    raise FormulaError(
+        "a formula cannot call a random function, a gated unit, maxout or crelu: apply it outside"
+    )
 
 
 def unstack(vector: Any) -> Sequence[Any]:
@@ -60,4 +62,4 @@ def unwrapped(operands: Sequence[Any]) -> NoReturn:
     raise FormulaError("a formula cannot hold a dense layer: write f.dense(x, weight) or a Network around it")
 
 
-uniform = halves = stack = _refuse
+uniform = halves = evaluate_joined = split_axis = stack = _refuse

@@ -33,7 +33,7 @@ class Call(keras.Operation):  # type: ignore[misc]
         self.method = tuple(tuple(part) if isinstance(part, list) else part for part in method)
 
     def call(self, *inputs: Any, params: dict[str, Any]) -> Any:
-        axis = self.activation._axis(...) if self.activation.kind in ("rowwise", "loss") else None
+        axis = self.activation._axis(...) if self.activation._by_rows else None
         tensors = tuple(v if isinstance(v, float | int) else keras.ops.convert_to_tensor(v) for v in inputs)
         return self.activation._run(self.method, tensors, dict(params), None, axis)
 
@@ -47,6 +47,26 @@ class Call(keras.Operation):  # type: ignore[misc]
             keras.saving.deserialize_keras_object(config["method"]),
             config["name"],
         )
+
+
+@keras.saving.register_keras_serializable("nonlin")
+class Regroup(keras.Operation):  # type: ignore[misc]
+    """Splits an axis into groups, or with no size joins it. Keras's reshape takes only one unknown size."""
+
+    def __init__(self, axis: int, size: int | None, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis, self.size = axis, size
+
+    def call(self, x: Any) -> Any:
+        adapter = adapter_for(x := keras.ops.convert_to_tensor(x))
+        return (
+            adapter.split_axis(x, self.axis, self.size)
+            if self.size
+            else adapter.join_axes(x, self.axis, None)
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "axis": self.axis, "size": self.size}
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -107,6 +127,17 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return keras.ops.concatenate(list(halves), axis)
+
+
+def split_axis(x: Any, axis: int, size: int) -> Any:
+    if not _is_symbolic(x):
+        return adapter_for(x.value).split_axis(x.value, axis, size)
+    return Regroup(axis, size)(x)
+
+
+def join_axes(x: Any, axis: int, out: Any) -> Any:
+    refuse_out(out)
+    return Regroup(axis, None)(x) if _is_symbolic(x) else adapter_for(x).join_axes(x, axis, None)
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -41,9 +41,14 @@ def plan_passes(
     nodes = walk(outputs)
     depth: dict[Node, int] = {}
     along_row, per_row = set(leaves), set(per_row_leaves)
+    guesses = {node.args[0] for node in nodes if node.op == "row_settled"}
     for node in nodes:
         depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
-        if node.op in POSITIONAL or (node.op not in REDUCTIONS and not along_row.isdisjoint(node.args)):
+        # A repeated pass must work out afresh what follows from its guess, even in a row of one value.
+        fresh = node.op in POSITIONAL or any(
+            arg in guesses and depth[arg] == depth[node] for arg in node.args
+        )
+        if fresh or (node.op not in REDUCTIONS and not along_row.isdisjoint(node.args)):
             along_row.add(node)
         elif node.op in REDUCTIONS or not per_row.isdisjoint(node.args):
             per_row.add(node)

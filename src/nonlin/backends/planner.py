@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
-from nonlin.backends.shapes import checked_shapes, from_front, half_length
+from nonlin.backends.shapes import checked_shapes, doubled, from_front, half_length
 from nonlin.backends.work import Work
 from nonlin.graph.extent import Extent
 from nonlin.graph.precision import Precision
@@ -32,10 +32,22 @@ def remember(key: Hashable, launch: _T) -> _T:
 
 
 class Halves(NamedTuple):
-    """Says that a gated program's gate and up are the halves of one array, which also gets one gradient."""
+    """Says that a gated program's gate and up are the halves of one array, which also gets one gradient.
+
+    With `of_result`, it is the program's two results that are halves, and so are the gradients for them.
+    """
 
     axis: int
     gate_first: bool
+    of_result: bool = False
+
+    def operand_of(self, program: Program) -> int | None:
+        """The position of the operand that stands for two, if there is one."""
+        return program.subject if not self.of_result else 0 if program.is_pullback else None
+
+    def subject_of(self, program: Program) -> int:
+        """The position of x among the operands that are passed."""
+        return program.subject - (self.of_result and program.is_pullback)
 
 
 class Call(NamedTuple):
@@ -83,14 +95,16 @@ def plan(
     strides_for: Callable[[Shape], Shape] | None = None,
 ) -> Plan[_S]:
     """`strides_for` gives a new array's element strides. By default its axes lie in memory as x's do."""
-    program, precision, x = call.program, precision_of(call.dtype), call.operands[call.program.subject]
+    program, precision, halves = call.program, precision_of(call.dtype), call.halves
+    split = halves.operand_of(program) if halves else None
+    x = call.operands[halves.subject_of(program) if halves else program.subject]
     strides_for = strides_for or (lambda shape: dense_strides(shape, x.strides))
     operands, sources = list(call.operands), [Source(i) for i in range(len(call.operands))]
-    if call.halves:
-        at = slice(program.subject, program.subject + 1)
-        operands[at], sources[at] = _halved(x, program.subject, call.halves)
+    if halves and split is not None:
+        at = slice(split, split + 1)
+        operands[at], sources[at] = _halved(operands[split], split, halves)
     shapes = checked_shapes(program, [operand.shape for operand in operands], call.axis)
-    if call.halves and shapes.common != operands[program.subject].shape:
+    if halves and shapes.common != operands[program.subject].shape:
         raise ValueError(f"the gradient has shape {shapes.common}, but x now has shape {x.shape}")
 
     leaves, first_result = len(operands), len(call.operands)
@@ -104,9 +118,10 @@ def plan(
                 Layout.of_elements(shape, strides_for(shape), precision.name if is_summed else dtypes[-1])
             )
     buffers = [] if call.outs else list(results)
-    if call.halves and program.has_sums:
-        buffers = [Layout.of_elements(x.shape, strides_for(x.shape), call.dtype)]
-        results, placed = _halved(buffers[0], first_result, call.halves)
+    if halves and len(results) == 2:
+        shape = doubled(shapes.common, halves.axis)
+        buffers = [Layout.of_elements(shape, strides_for(shape), call.dtype)]
+        results, placed = _halved(buffers[0], first_result, halves)
     else:
         placed = [Source(first_result + index) for index in range(len(results))]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.exceptions import AxisError
 
@@ -59,6 +59,25 @@ def half_length(shape: Shape, axis: int) -> int:
     if shape[axis] % 2:
         raise ValueError(f"axis {axis} must split into two halves, but its length is {shape[axis]}")
     return shape[axis] // 2
+
+
+def doubled(shape: Shape, axis: int) -> Shape:
+    axis = from_front(axis, len(shape))
+    return (*shape[:axis], 2 * shape[axis], *shape[axis + 1 :])
+
+
+def in_groups(shape: Sequence[Any], axis: int, size: int) -> list[Any]:
+    """The shape with one axis split in two: the groups of this size, and the entries of each."""
+    axis = from_front(axis, len(shape))
+    if isinstance(shape[axis], int) and shape[axis] % size:
+        raise ValueError(f"axis {axis} must split into groups of {size}, but its length is {shape[axis]}")
+    return [*shape[:axis], shape[axis] // size, size, *shape[axis + 1 :]]
+
+
+def ungrouped(shape: Sequence[Any], axis: int) -> list[Any]:
+    """Undoes `in_groups`, given the axis of each group's entries."""
+    axis = from_front(axis, len(shape))
+    return [*shape[: axis - 1], shape[axis - 1] * shape[axis], *shape[axis + 1 :]]
 
 
 def from_front(axis: int, rank: int) -> int:

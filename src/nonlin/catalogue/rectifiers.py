@@ -105,6 +105,16 @@ def squared_relu(x: Any) -> Any:
     return np.square(np.maximum(x, 0))
 
 
+@elementwise()
+def star_relu(x: Any, *, scale: Any = 0.8944, bias: Any = -0.4472) -> Any:
+    """StarReLU: scale * max(x, 0)^2 + bias.
+
+    Yu and others, 2022 (MetaFormer). The defaults give mean 0 and variance 1 for standard normal input.
+    """
+    ramp = np.maximum(x, 0)
+    return times(times(scale, ramp), ramp) + bias
+
+
 def _expm1_below_zero(x: Any) -> Any:
     """expm1, in a branch that is taken for x <= 0. Saying so spares it the guards against overflow."""
     return derived_as(np.expm1(np.minimum(x, 0)), np.expm1(x))

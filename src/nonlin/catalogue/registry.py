@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from nonlin.adapters.recording import BY_KEY
-from nonlin.function import Activation, Elementwise, GatedUnit, Loss, Rowwise
+from nonlin.function import Activation, Elementwise, GatedUnit, Loss, Resizing, Rowwise
 from nonlin.function.formula import BuiltInFormula
 from nonlin.function.loss import LossFormula
 from nonlin.function.parameters import nearest
@@ -47,6 +47,12 @@ def rowwise(
 
 def gated_unit(kind: type[GatedUnit] = GatedUnit) -> Callable[[Callable[..., Any]], GatedUnit]:
     return lambda function: _register(kind, function, ())
+
+
+def resizing(
+    kind: type[Resizing], pullback: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Any]], Resizing]:
+    return lambda function: _register(kind, function, (), pullback=pullback)
 
 
 def loss(check: Check, pullback: Callable[..., Any]) -> Callable[[Callable[..., Any]], Loss]:

@@ -40,3 +40,10 @@ def log_total(x: Any) -> Any:
     largest, boosted = x == top_of(x), primitive("exp_nonpositive", BOOST)(x - top_of(x))
     rest = row_sum(np.where(largest, 0, boosted)) / 2.0**BOOST + np.maximum(row_sum(largest) - 1, 0)
     return derived_as(np.log1p(rest), -np.log(weights_of(x)[1]))
+
+
+def scaled_sum(x: Any) -> tuple[Any, Any]:
+    """The row's sum as two factors, of which the second is 1 unless the sum would overflow."""
+    plain, scale = row_sum(x), 2.0**BOOST
+    smaller = row_sum(x / scale + 1e-30)  # The addend is lost in such a sum, and spares others an underflow.
+    return np.where(np.isfinite(plain), plain, smaller), np.where(np.isfinite(plain), 1, scale)

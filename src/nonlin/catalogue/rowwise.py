@@ -1,4 +1,4 @@
-"""Functions of whole rows. A hand-written backward pass says what it does better than the automatic one.
+"""Softmax and its relatives. A hand-written backward pass says what it does better than the automatic one.
 
 An entry that is masked or -inf takes no part and gets no gradient. Entries at +inf share the mass.
 """
@@ -15,14 +15,13 @@ from nonlin.catalogue.pieces import (
 )
 from nonlin.catalogue.registry import rowwise
 from nonlin.catalogue.row_pieces import (
-    BOOST,
     centred,
     log_total,
     masked,
     row_first,
-    row_level,
     row_max,
     row_sum,
+    scaled_sum,
     top_of,
     weights_of,
 )
@@ -31,13 +30,6 @@ from nonlin.catalogue.row_pieces import (
 def _softmax(x: Any, where: Any) -> Any:
     weights, factor = weights_of(masked(x, where))
     return np.where(where, weights * factor, 0)
-
-
-def _scaled_sum(x: Any) -> tuple[Any, Any]:
-    """The row's sum as two factors, of which the second is 1 unless the sum would overflow."""
-    plain, scale = row_sum(x), 2.0**BOOST
-    smaller = row_sum(x / scale + 1e-30)  # The addend is lost in such a sum, and spares others an underflow.
-    return np.where(np.isfinite(plain), plain, smaller), np.where(np.isfinite(plain), 1, scale)
 
 
 def _softmax_backward(grad: Any, x: Any, where: Any) -> Any:
@@ -74,7 +66,7 @@ def _log_softmax_backward(grad: Any, x: Any, where: Any) -> Any:
     x = masked(x, where)
     weights, factor = weights_of(x)
     grad = np.where(x == -np.inf, 0, grad)
-    total, scale = _scaled_sum(grad)
+    total, scale = scaled_sum(grad)
     return np.where(where, weights * (total * factor) * -scale + grad, 0)
 
 
@@ -146,29 +138,3 @@ def gumbel_softmax(x: Any, *, tau: Any = 1.0, hard: bool = False, noise: Any, wh
     return np.where(
         where, derived_as(_first_largest(logits), weights * factor) if hard else weights * factor, 0
     )
-
-
-def _sparsemax_parts(x: Any) -> tuple[Any, Any, Any]:
-    """The centred row, its support, and the size of the support, which is at least 1."""
-    z = centred(x)
-    support = z > row_level(z)
-    return z, support, np.maximum(row_sum(support), 1) + stop_gradient(row_sum(np.where(np.isnan(z), z, 0)))
-
-
-def _sparsemax_backward(grad: Any, x: Any, where: Any) -> Any:
-    """It is 1.3 times as quick as the automatic pass, which would also lose a row's NaN."""
-    _, support, size = _sparsemax_parts(masked(x, where))
-    total, scale = _scaled_sum(support * grad)
-    return np.where(support | (where & np.isnan(size)), grad - total / size * scale, 0)
-
-
-@rowwise(pullback=_sparsemax_backward)
-def sparsemax(x: Any, where: Any) -> Any:
-    """max(x_i - t, 0) along an axis, with t such that the row sums to 1.
-
-    Martins and Astudillo, 2016. An entry at exactly t is outside the support and gets no gradient.
-    A row that is all -inf, or all masked by `where`, gives zeros.
-    """
-    z, support, size = _sparsemax_parts(masked(x, where))
-    level = (row_sum(support * z) - 1) / size
-    return np.where(support | (where & np.isnan(size)), np.maximum(z - level, 0), 0)

@@ -1,4 +1,4 @@
-"""Functions of the form x * gate(x). Each tends to 0 at -inf and to x at +inf."""
+"""Functions of the form x * gate(x). By default each tends to 0 at -inf and to x at +inf."""
 
 import math
 from typing import Any
@@ -51,6 +51,37 @@ def mish(x: Any) -> Any:
     Misra, 2019. Its minimum is -0.308843 at -1.192431, and the limit at -inf is 0.
     """
     return times(x, np.tanh(log1p_exp(x)))
+
+
+@elementwise()
+def golu(x: Any) -> Any:
+    """Gompertz linear unit: x * exp(-exp(-x)).
+
+    Das, Safari, Adriaensen and Hutter, 2025. The limit at -inf is 0.
+    """
+    return times(x, primitive("exp_nonpositive", 0)(-np.exp(-x)))
+
+
+@elementwise()
+def telu(x: Any) -> Any:
+    """Hyperbolic tangent exponential linear unit: x * tanh(exp(x)).
+
+    Fernandez and Mali, 2024. It is also Liu and Di's TanhExp, 2020. The limit at -inf is 0.
+    """
+    return times(x, primitive("tanh_exp")(x))
+
+
+@elementwise("acon_c")
+def acon(x: Any, *, p1: Any = 1.0, p2: Any = 0.0, beta: Any = 1.0) -> Any:
+    """ACON-C: (p1 - p2) * x * sigmoid(beta * (p1 - p2) * x) + p2 * x.
+
+    Ma, Zhang, Liu and Sun, 2021. It is a smooth maximum of p1 * x and p2 * x, and by default silu.
+    """
+    gap = p1 - p2
+    rate = beta * gap
+    # The line that wins on this side, and a correction that dies away. The other line would cancel.
+    first_wins = x * np.sign(rate) > 0
+    return times(np.where(first_wins, p1, p2), x) + times(gap, swish(np.where(first_wins, -x, x), beta=rate))
 
 
 @elementwise("gelu_python", "gelu_erf")

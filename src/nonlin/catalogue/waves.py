@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import largest_float, product_error, stop_gradient, usually_times
+from nonlin.catalogue.pieces import (
+    derived_as,
+    largest_float,
+    nonzero,
+    primitive,
+    product_error,
+    stop_gradient,
+    usually_times,
+)
 from nonlin.catalogue.registry import elementwise
 
 _SMALL_ANGLES = 2000  # Up to here, rounding an angle loses so little that the loss is its own sine.
@@ -21,4 +29,15 @@ def sine(x: Any, *, w0: Any = 30.0) -> Any:
     # Rounding the product would move the wave, so turn the angle further by what that lost.
     lost, far = stop_gradient(product_error(w0, x)), abs(product) > _SMALL_ANGLES
     lost = np.where(np.isfinite(lost), lost, 0)
-    return np.sin(angle) * np.where(far, np.cos(lost), 1) + np.cos(angle) * np.where(far, np.sin(lost), lost)
+    value = np.sin(angle) * np.where(far, np.cos(lost), 1) + np.cos(angle) * np.where(far, np.sin(lost), lost)
+    return derived_as(value, np.where(far, value, np.sin(angle)))  # A derivative is held to units.
+
+
+@elementwise(check=nonzero("sigma"))
+def gaussian(x: Any, *, sigma: Any = 1.0) -> Any:
+    """The Gaussian bump: exp(-(x / sigma)^2 / 2).
+
+    Ramasinghe and Lucey, 2022. Its limits are 0, and it keeps its digits in both tails.
+    """
+    z = x * (1 / sigma)
+    return derived_as(primitive("bell")(z), primitive("rough_bell")(z))  # A derivative is held to units.

@@ -91,6 +91,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "sigmoid_slope": lambda x: _sigmoid(x) * _sigmoid(-x),
     "tanh_softplus": lambda x: _tanh(_softplus(x)),
     "tanh_softplus_slope": lambda x: _sigmoid(x) * (1 - _tanh(_softplus(x)) ** 2),
+    "tanh_exp": lambda x: _tanh(_exp(x)),
+    "tanh_exp_slope": lambda x: _exp(x) * (1 - _tanh(_exp(x)) ** 2),
     "tanh_remainder": lambda x: x - _tanh(x),
     "log_cosh": lambda x: _log(_named("cosh")(x)),
     "sin_squared": lambda x: _named("sin")(x) ** 2,

@@ -7,6 +7,7 @@ from nonlin.function.elementwise import Elementwise
 from nonlin.function.formula import Formula
 from nonlin.function.gated import GatedUnit
 from nonlin.function.loss import Loss
+from nonlin.function.resizing import Resizing
 from nonlin.function.rowwise import AlongAxis, Rowwise
 
 hide_from_autograph(
@@ -18,6 +19,7 @@ hide_from_autograph(
     GatedUnit._forward,
     GatedUnit._backward,
     Loss._loss,
+    Resizing._apply,
 )
 
-__all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Loss", "Rowwise", "activation"]
+__all__ = ["Activation", "Elementwise", "Formula", "GatedUnit", "Loss", "Resizing", "Rowwise", "activation"]

@@ -34,7 +34,10 @@ class GatedUnit(AlongAxis):
             if out is None and (whole := getattr(adapter_for(x), "evaluate_unit", None)):
                 variant, _, values, _ = self._resolve(params) if params else self._binding
                 result = whole(
-                    variant["gated",], x, values, tuple.__new__(Halves, (axis, self._halves[0] == "gate"))
+                    variant["gated",],
+                    x,
+                    values,
+                    tuple.__new__(Halves, (axis, self._halves[0] == "gate", False)),
                 )
                 if result is not None:
                     return result

@@ -62,6 +62,7 @@ class _DefaultBinding:
 
 class Parameterised:
     _options: ClassVar[Mapping[str, Any]] = {}  # Keywords beyond the formula's, with their defaults.
+    _by_rows: ClassVar[bool] = False  # Whether the formula takes whole rows.
 
     def __init__(self, formula: Formula, overrides: Mapping[str, Any] | None) -> None:
         self.name, self._formula, self._overrides = formula.name, formula, dict(overrides or {})
@@ -164,7 +165,7 @@ class Parameterised:
         for name in self._formula.vectors:  # A tracer would warn if its tensor were asked for its length.
             if len(getattr(settings[name], "shape", ())):
                 settings[name] = tuple(unstacked(settings[name]))
-        variant = self._formula.variant(settings, rowwise="where" in self._options)
+        variant = self._formula.variant(settings, rowwise=self._by_rows)
         for name, operands in variant.vectors.items():
             settings.update(zip(operands, unstacked(settings[name]), strict=True))
         given = {

@@ -26,6 +26,7 @@ class Rowwise(AlongAxis):
 
     kind = "rowwise"
     _options: ClassVar[Mapping[str, Any]] = {"axis": -1, "where": None}
+    _by_rows = True
 
     def _checked_axis(self, value: Any) -> Any:
         if value is None:

@@ -145,6 +145,12 @@ class Variant(dict[tuple[Any, ...], Program]):
         gated = substitute(self._differentiable, {X: GATE}) * UP
         return replace(self._program((GATE, UP), [gated]), name=self._name)
 
+    def mirrored(self) -> Program:
+        return self._program((X,), [self._differentiable, substitute(self._differentiable, {X: -X})])
+
+    def mirrored_backward(self) -> Program:
+        return self._pullback(self["mirrored",], ("x",))
+
     def backward(self, wrt: tuple[str, ...] | None) -> Program:
         program = self._pullback(self["value",], wrt or ("x",))
         # Without `wrt`, the result has the shape that grad and x broadcast to.

@@ -43,6 +43,8 @@ _SLOPES: dict[str, Callable[[Node, Node], NodeOrNumber]] = {
     "softplus": lambda x, y: p.sigmoid(x),
     "tanh_softplus": lambda x, y: apply("tanh_softplus_slope", x),
     "tanh_softplus_slope": _tanh_softplus_curvature,
+    "tanh_exp": lambda x, y: apply("tanh_exp_slope", x),
+    "tanh_exp_slope": lambda x, y: y - 2 * times(y, p.exp(x)) * apply("tanh_exp", x),
     "sin": lambda x, y: p.cos(x),
     "cos": lambda x, y: -p.sin(x),
     "sin_squared": lambda x, y: 2 * p.sin(x) * p.cos(x),

@@ -52,7 +52,7 @@ _BOUNDED = {
     **dict.fromkeys(("tanh", "erf"), (-1.0, 1.0)),
     **dict.fromkeys(("sigmoid", "sigmoid_slope", "tanh_softplus", "tanh_softplus_slope"), (0.0, 1.0)),
     **dict.fromkeys(("bell", "rough_bell", "gaussian", "normal_cdf", "rough_normal_cdf"), (0.0, 1.0)),
-    "log1p_unit": (0.0, 1.0),
+    **dict.fromkeys(("log1p_unit", "tanh_exp", "tanh_exp_slope"), (0.0, 1.0)),
     "erfc": (0.0, 2.0),
     "arctan": (-2.0, 2.0),
 }

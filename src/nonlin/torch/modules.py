@@ -16,7 +16,21 @@ from nonlin.torch.holding import Holder
 
 EXACT_SOFTPLUS_FROM = 20  # Past this threshold, x and softplus(x) are the same float32.
 
-_SPELLINGS = ("ReLU", "GELU", "XIELU", "LiSHT", "LogCosh", "LogSumExp", "SwiGLU", "GEGLU", "ReGLU")
+_SPELLINGS = (
+    "ReLU",
+    "GELU",
+    "XIELU",
+    "LiSHT",
+    "LogCosh",
+    "LogSumExp",
+    "SwiGLU",
+    "GEGLU",
+    "ReGLU",
+    "GoLU",
+    "TeLU",
+    "ACON",
+    "CReLU",
+)
 _Argument = inspect.Parameter
 
 
@@ -186,10 +200,11 @@ def _like_twin(twin: type[nn.Module], activation: Activation) -> dict[str, Any]:
 
 
 def _from_formula(activation: Activation) -> dict[str, Any]:
-    keywords = tuple(activation._formula.defaults)
+    own = activation._formula.defaults | {k: v for k, v in activation.params.items() if k == "pieces"}
+    keywords, can_learn = tuple(own), bool(activation._formula.defaults)
     last: dict[str, Any] = {"inplace": False} if activation.kind == "elementwise" else {"dim": -1}
-    defaults = {"self": _Argument.empty, **activation._formula.defaults, **last}
-    to_learn = {"learn": (), "channels": None, "dim": None} if keywords else {}
+    defaults = {"self": _Argument.empty, **own, **last}
+    to_learn = {"learn": (), "channels": None, "dim": None} if can_learn else {}
     signature = inspect.Signature(
         [_Argument(name, _Argument.POSITIONAL_OR_KEYWORD, default=value) for name, value in defaults.items()]
         + [_Argument(k, _Argument.KEYWORD_ONLY, default=v) for k, v in to_learn.items() if k not in defaults]
@@ -214,7 +229,7 @@ def _from_formula(activation: Activation) -> dict[str, Any]:
         parts = [
             f"{name}={getattr(self, name)!r}" for name in shown if name not in getattr(self, "_held", ())
         ]
-        return ", ".join(dict.fromkeys(parts + (self._learning_repr() if keywords else [])))
+        return ", ".join(dict.fromkeys(parts + (self._learning_repr() if can_learn else [])))
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
     return {"__init__": __init__, "extra_repr": extra_repr, "keywords": keywords}
@@ -228,7 +243,7 @@ def _generate(activation: Activation, twin: Any) -> type[Generated]:
     base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
     return type(
         twin.__name__ if twin else title,
-        (_Learnable, base) if not twin and members["keywords"] else (base,),
+        (_Learnable, base) if not twin and activation._formula.defaults else (base,),
         members,
     )
 

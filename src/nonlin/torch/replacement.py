@@ -81,6 +81,13 @@ def replace(model: _M, old: str | Activation, new: str | Activation | nn.Module)
 def _like(place: Place, known: Known, new: Activation) -> Any:
     """The new function, along the old one's axis and in place if that was."""
     old = known.activation
+    if new.kind == "loss":
+        raise ValueError(f"{new.name} is a loss, and cannot replace an activation")
+    if "resizing" in (old.kind, new.kind) and (old.name, old.params.get("pieces")) != (
+        new.name,
+        new.params.get("pieces"),
+    ):
+        raise ValueError(f"{new.name} cannot replace {old.name}: the width of the result would change")
     if (old.kind == "gated") != (new.kind == "gated"):
         raise ValueError(f"{new.name} cannot replace {old.name}: only one of them halves its input")
     if "axis" in old._overrides and new.kind != "elementwise" and "axis" not in new._overrides:

@@ -13,7 +13,7 @@ from jax.extend.core.primitives import convert_element_type_p
 from nonlin.adapters.axes import Axes
 from nonlin.adapters.jax.primitive import JAX
 from nonlin.adapters.staging.framework import refuse_out
-from nonlin.backends.shapes import half_length
+from nonlin.backends.shapes import half_length, in_groups, ungrouped
 from nonlin.graph.program import Program
 
 _READY = (jax.Array, float)  # A tuple, since `isinstance` is slow on a union.
@@ -75,6 +75,15 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return jnp.concatenate(halves, axis)
+
+
+def split_axis(x: Any, axis: int, size: int) -> Any:
+    return x.reshape(in_groups(x.shape, axis, size))
+
+
+def join_axes(x: Any, axis: int, out: Any) -> Any:
+    refuse_out(out)
+    return x.reshape(ungrouped(x.shape, axis))
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -12,9 +12,8 @@ from nonlin.adapters.numpy.execution import execute
 from nonlin.adapters.numpy.labels import check_labels
 from nonlin.adapters.numpy.launch import key_of
 from nonlin.adapters.numpy.shortcut import through_copy
-from nonlin.backends.layouts import Shape
 from nonlin.backends.planner import LAUNCHES, remember
-from nonlin.backends.shapes import half_length
+from nonlin.backends.shapes import doubled, half_length, in_groups, ungrouped
 from nonlin.graph.program import Program
 
 
@@ -103,15 +102,20 @@ def evaluate_joined(program: Program, operands: Sequence[Any], axis: int, out: A
         launch(*operands, *halves(joined := np.empty(shape, dtype), axis))
         return joined
     call = prepare(program, operands, None)
-    shape = _doubled(call.shapes.results[0], axis)
+    shape = doubled(call.shapes.results[0], axis)
     joined = np.empty(shape, call.dtype) if out is None else checked_out(out, shape, call.dtype)
     if (launch := execute(call, halves(joined, axis))[1]) and key:
         remember(key, (launch, shape, call.dtype))
     return joined if out is None else out
 
 
-def _doubled(shape: Shape, axis: int) -> Shape:
-    return tuple([2 * size if i == axis % len(shape) else size for i, size in enumerate(shape)])
+def split_axis(x: Any, axis: int, size: int) -> Any:
+    x = x if protocol.is_chunked(x) else np.asanyarray(x)
+    return x.reshape(in_groups(x.shape, axis, size))
+
+
+def join_axes(x: Any, axis: int, out: Any) -> Any:
+    return _into(out, x.reshape(ungrouped(x.shape, axis)))
 
 
 def unstack(array: Any) -> Sequence[Any]:
@@ -120,8 +124,11 @@ def unstack(array: Any) -> Sequence[Any]:
 
 
 def stack(arrays: Sequence[Any], out: Any) -> Any:
-    joined = np.stack(arrays)
+    return _into(out, np.stack(arrays))
+
+
+def _into(out: Any, result: Any) -> Any:
     if out is None:
-        return joined
-    checked_out(out, joined.shape, joined.dtype)[...] = joined
+        return result
+    checked_out(out, result.shape, result.dtype)[...] = result
     return out

@@ -13,7 +13,7 @@ from nonlin.adapters.staging.shapes import shape_of
 from nonlin.adapters.tensorflow.internals import attach_logits, is_on_cpu
 from nonlin.adapters.tensorflow.logits import Logits
 from nonlin.adapters.tensorflow.steps import TENSORFLOW, result_type
-from nonlin.backends.shapes import half_length
+from nonlin.backends.shapes import half_length, in_groups, ungrouped
 from nonlin.graph.program import Program
 
 
@@ -58,6 +58,15 @@ def halves(x: Any, axis: int) -> tuple[Any, Any]:
 def concatenate(halves: Sequence[Any], axis: int, out: Any) -> Any:
     refuse_out(out)
     return tf.concat(halves, axis)
+
+
+def split_axis(x: Any, axis: int, size: int) -> Any:
+    return tf.reshape(x, in_groups(TENSORFLOW.reshaping.shape(x), axis, size))
+
+
+def join_axes(x: Any, axis: int, out: Any) -> Any:
+    refuse_out(out)
+    return tf.reshape(x, ungrouped(TENSORFLOW.reshaping.shape(x), axis))
 
 
 def unstack(array: Any) -> Sequence[Any]:

@@ -24,7 +24,7 @@ from nonlin.adapters.torch.operands import (
     halves_of,
 )
 from nonlin.backends.planner import Halves
-from nonlin.backends.shapes import half_length
+from nonlin.backends.shapes import half_length, in_groups, ungrouped
 from nonlin.graph.program import Program
 
 
@@ -124,11 +124,14 @@ def halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 
 def concatenate(halves: Sequence[Tensor], axis: int, out: Any) -> Tensor:
-    joined = torch.cat(list(halves), axis)
+    return _into(out, torch.cat(list(halves), axis))
+
+
+def _into(out: Any, result: Tensor) -> Tensor:
     if out is None:
-        return joined
-    check_out(out, joined)
-    return out.copy_(joined)  # type: ignore[no-any-return]
+        return result
+    check_out(out, result)
+    return out.copy_(result)  # type: ignore[no-any-return]
 
 
 def evaluate_unit(program: Program, x: Any, params: Sequence[Any], halves: Halves) -> Any:
@@ -140,6 +143,17 @@ def evaluate_unit(program: Program, x: Any, params: Sequence[Any], halves: Halve
         return None
     results = autograd.quickly(program, (x, *params), None, halves)
     return results and results[0]
+
+
+def split_axis(x: Any, axis: int, size: int) -> Any:
+    check_dense("x", x)
+    if x.is_nested:
+        raise TypeError("a nested tensor's axis cannot be split into groups: pad it first")
+    return x.reshape(in_groups(x.shape, axis, size))
+
+
+def join_axes(x: Any, axis: int, out: Any) -> Any:
+    return _into(out, x.reshape(ungrouped(x.shape, axis)))
 
 
 def unstack(array: Tensor) -> Sequence[Tensor]:

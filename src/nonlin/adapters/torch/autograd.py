@@ -112,7 +112,7 @@ def _restored(ctx: Any, before: Sequence[Tensor]) -> list[Any]:
 def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     """The `backward` of a Function whose last arguments are the operands."""
     program, axis, halves, from_output, numbers = ctx.call
-    backward, choose = _pullback(program, ctx.needs_input_grad, from_output, halves is not None)
+    backward, choose = _pullback(program, ctx.needs_input_grad, from_output, halves)
     operands = _restored(ctx, grads) if numbers else grads + ctx.saved_tensors
     # A bare kernel cannot be differentiated again. For a gated unit it writes both halves of one gradient.
     if (
@@ -128,18 +128,21 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def _pullback(
-    program: Program, needed: tuple[bool, ...], from_output: bool, halved: bool
+    program: Program, needed: tuple[bool, ...], from_output: bool, halves: Halves | None
 ) -> tuple[Program, Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
     """The program for the gradients that are needed, and what orders them, with None for the rest."""
     before = len(needed) - len(program.operands)
-    wanted = (0, 1) if halved else tuple(index - before for index, flag in enumerate(needed) if flag)
+    wanted = tuple(index - before for index, flag in enumerate(needed) if flag)
+    wanted = (0, 1) if halves and not halves.of_result else wanted
     positions = [sum(needed[:index]) if flag else -1 for index, flag in enumerate(needed)]
     return pullback(program, wanted, from_output), operator.itemgetter(*positions)
 
 
 def _joined_gradient(program: Program, operands: Sequence[Any], halves: Halves) -> Tensor:
-    """For a gated unit's x, from those of its halves."""
+    """For an x that is two halves, or whose result is."""
     grad, x, *params = operands
+    if halves.of_result:
+        return apply(program, (*halves_of(grad, halves), x, *params), None)[0]
     pair = list(apply(program, (grad, *halves_of(x, halves), *params), None))
     return torch.cat(pair if halves.gate_first else pair[::-1], halves.axis)
 

@@ -79,7 +79,8 @@ def launched(
 
 @selection.chooses_path
 def _planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
-    program, x = task.program, operands[task.program.subject]
+    program, halves = task.program, task.halves
+    x = operands[halves.subject_of(program) if halves else program.subject]
     if not isinstance(x, Tensor) or (task.axis is not None and not x.ndim):
         return None
     floats = [dtype for dtype in FLOATS if compute_type(dtype) is compute_type(x.dtype)]

@@ -44,14 +44,11 @@ def launch_for(
     It may also have its own `adder`: the launch that adds up partial sums of some layout.
     """
     program, axis, halves, in_place = task
-    x: Any = operands[program.subject]
-    # A gated unit's x is both its gate and its up.
-    dtype = name_of(
-        common_type(
-            program,
-            [*operands[: program.subject], x, x, *operands[program.subject + 1 :]] if halves else operands,
-        )
-    )
+    each = list(operands)  # As the program counts them: an array of two halves is both.
+    if halves and (split := halves.operand_of(program)) is not None:
+        each.insert(split, each[split])
+    x: Any = each[program.subject]
+    dtype = name_of(common_type(program, each))
     layouts = [
         layout_of(a) if isinstance(a, Tensor) else Layout((), (), precision_of(dtype).name) for a in operands
     ]

@@ -136,6 +136,8 @@ class Stream:
 
     def _read(self, index: Value, count: Value | None) -> Value:
         code = self.vectors.code
+        if self.argument.access is Access.STRIDED and count is None:
+            return self._read_strided(index)
         if self.argument.access is Access.STRIDED or (count is not None and not self._has_masks):
             return self.vectors.gather(self._addresses(index, count), self._element)
         address = self.pointer + index * self.stride
@@ -144,6 +146,20 @@ class Stream:
         mask, zeros = self.vectors.first_lanes(count), Value(code, self._type, "zeroinitializer")
         name = f"masked.load.{mangled(self._type)}.p0"
         return code.intrinsic(self._type, name, address, code.literal("i32", 1), mask, zeros)
+
+    def _read_strided(self, index: Value) -> Value:
+        """Every second element is common, as in rows of two, and takes only two loads and a shuffle."""
+        code, lanes, item = self.vectors.code, self.vectors.lanes, ITEM_BYTES[self.argument.dtype]
+        found = code.variable(Value(code, self._type, "poison"))
+        for is_second in code.either(code.integer(self.stride).equals(2 * item)):
+            if is_second:  # The second load starts one element early, so that it ends at the last one.
+                start = self.pointer + index * self.stride
+                low, high = start.load(self._type), (start + (lanes - 1) * item).load(self._type)
+                order = [2 * lane + (2 * lane >= lanes) for lane in range(lanes)]
+                found.set(self.vectors.shuffle(low, order, high))
+            else:
+                found.set(self.vectors.gather(self._addresses(index, None), self._element))
+        return found.get()
 
     def _write(self, index: Value, stored: Value, count: Value | None) -> None:
         code = self.vectors.code

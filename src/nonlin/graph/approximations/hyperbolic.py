@@ -7,7 +7,7 @@ from nonlin.graph.approximations import bits
 from nonlin.graph.approximations.coefficients import COSH, TANH, TANH_REMAINDER
 from nonlin.graph.approximations.exponential import LN2, reduce
 from nonlin.graph.approximations.table import approximation
-from nonlin.graph.nodes import Node
+from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
 
@@ -27,6 +27,35 @@ def tanh_remainder(precision: Precision, x: Node) -> Node:
     square = x * x
     near = x * (square / p.polynomial(square, (3.0, *TANH_REMAINDER[precision.bits])))
     return p.where(abs(x) < 1.5, near, x - p.tanh(x))
+
+
+def _tanh_exp_parts(precision: Precision, x: Node) -> tuple[Node, Node, Node]:
+    """u = e^x, whether it is below 1, and the share by which tanh(u) falls short of u, or else of 1.
+
+    That share is small, which damps its rounding errors. From x = 7 it is 0.
+    """
+    u = p.exp(p.minimum(x, 7))
+    near, square, tail = u < 1, p.square_in_sum(u), apply("exp_nonpositive", -2 * u, value=0)
+    divisor = p.where(
+        near, p.polynomial(square, (3.0, *TANH_REMAINDER[precision.bits])), p.fma(tail, 0.5, 0.5)
+    )
+    return u, near, p.where(near, square, tail) / divisor
+
+
+@approximation
+def tanh_exp(precision: Precision, x: Node) -> Node:
+    """tanh(e^x)."""
+    u, near, share = _tanh_exp_parts(precision, x)
+    bound = p.where(near, u, 1)
+    return p.fma(-bound, share, bound)
+
+
+@approximation
+def tanh_exp_slope(precision: Precision, x: Node) -> Node:
+    """u * (1 - tanh(u)^2), where 1 - tanh(u) is known without cancelling."""
+    u, near, share = _tanh_exp_parts(precision, x)
+    value = tanh_exp(precision, x)
+    return u * p.where(near, p.fma(-value, value, 1), share * (2 - share))
 
 
 def _half_exp(precision: Precision, size: Node, ordinary: Node) -> Node:

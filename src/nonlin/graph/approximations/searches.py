@@ -14,7 +14,25 @@ def row_first(precision: Precision, x: Node, wanted: Node) -> Node:
 
 
 @approximation
-def row_level(precision: Precision, x: Node) -> Node:
-    """The t for which the row's max(x - t, 0) sum to 1. The row's maximum is 0."""
-    descending = -apply("row_sorted", -x)
-    return p.row_max((apply("row_cumsum", descending) - 1) / apply("row_cumsum", 1))
+def row_level(precision: Precision, x: Node, power: int = 1) -> Node:
+    """The t for which the row's max(x - t, 0), or their squares, sum to 1. The row's maximum is 0."""
+    descending, count = -apply("row_sorted", -x), apply("row_cumsum", 1)
+    if power == 1:
+        return p.row_max((apply("row_cumsum", descending) - 1) / count)
+    descending = p.maximum(descending, -1)  # No lower entry is ever above the level.
+    mean = apply("row_cumsum", descending) / count
+    spread = apply("row_cumsum", descending * descending) / count - mean * mean
+    levels = mean - p.sqrt(p.maximum(1 / count - spread, 0))  # For each size that the support might have.
+    level = p.row_max(p.where(levels < descending, levels, -1))
+    # That spread cancels in a long row, which these steps make good.
+    for _ in range(3):
+        level = towards_level_of_squares(precision, x, level)
+    return level
+
+
+def towards_level_of_squares(precision: Precision, x: Node, guess: Node) -> Node:
+    """Newton's step for the length of max(x - t, 0). That is convex in t, so no step ends above the level."""
+    above = p.where(x > guess, x - guess, 0)
+    length, total = p.sqrt(p.row_sum(above * above)), p.row_sum(above)
+    step = (length - 1) * length / total * (1 - 8 * precision.eps)  # Nor does one by its rounding.
+    return p.where(total > 0, guess + step, guess)

@@ -7,6 +7,7 @@ long as it is larger. The guess must be a reduction of an earlier pass.
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import Approximation
+from nonlin.graph.approximations.searches import towards_level_of_squares
 from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
@@ -18,9 +19,11 @@ def _first(precision: Precision, x: Node, wanted: Node) -> Node:
     return p.equal(rank, p.row_max(p.where(p.equal(x, wanted), rank, 0)))
 
 
-def _level(precision: Precision, x: Node) -> Node:
+def _level(precision: Precision, x: Node, power: int = 1) -> Node:
     """Newton's method from below (Michelot, 1986): each step drops entries, and few steps are needed."""
     guess = p.row_max(-1)
+    if power == 2:
+        return apply("row_settled", guess, towards_level_of_squares(precision, x, guess))
     above = x > guess
     return apply(
         "row_settled", guess, (p.row_sum(p.where(above, x, 0)) - 1) / p.row_sum(p.where(above, 1, 0))
