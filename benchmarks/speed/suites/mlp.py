@@ -19,7 +19,12 @@ SKLEARN, TORCH = "scikit-learn", "PyTorch"
 CLASSES, BATCH, MOST_ROUNDS = 10, 200, 3
 # Rows, features, hidden layers, and the epochs in one fit, which dilute its one-off checks.
 SHAPES = ((20_000, 20, (100,), 5), (20_000, 64, (128, 128), 3), (10_000, 784, (256, 256), 2))
-PREDICTED_ROWS = (1, 1_000_000)
+# The method, rows, features, hidden layers and classes.
+PREDICTIONS = (
+    ("predict_proba", 1, 20, (64, 64), 3),
+    ("predict", 1, 20, (100,), CLASSES),
+    ("predict", 1_000_000, 20, (100,), CLASSES),
+)
 # Rows, features, the share of them that are not zero, and settings other than the defaults.
 VARIANTS = {
     "tanh": (3000, 64, 1, {"activation": "tanh"}),
@@ -50,14 +55,16 @@ def run(options):
             if dtype == "float32" or options.dtypes:
                 for shape in SHAPES:
                     yield from training(libraries, *shape, dtype, few_rounds)
-                for rows in PREDICTED_ROWS:
-                    yield prediction(libraries, rows, dtype, options if rows == 1 else few_rounds)
+                for method, rows, *network in PREDICTIONS:
+                    yield prediction(
+                        libraries, method, rows, *network, dtype, options if rows == 1 else few_rounds
+                    )
 
 
-def samples(rows, features, dtype):
+def samples(rows, features, dtype, classes=CLASSES):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, features), dtype)
-    return X, (X @ rng.standard_normal((features, CLASSES), dtype)).argmax(axis=1)
+    return X, (X @ rng.standard_normal((features, classes), dtype)).argmax(axis=1)
 
 
 def train_in_torch(X, y, hidden, activation, epochs):
@@ -98,18 +105,19 @@ def training(libraries, rows, features, hidden, epochs, dtype, options):
         yield Result("mlp", task, label, dtype, rows, "ms", times, wrong if checked else {}, checked)
 
 
-def prediction(libraries, rows, dtype, options):
-    _, features, hidden, _ = SHAPES[0]
-    X, data = samples(rows, features, dtype)[0], samples(2000, features, dtype)
+def prediction(libraries, method, rows, features, hidden, classes, dtype, options):
+    X, data = samples(rows, features, dtype)[0], samples(2000, features, dtype, classes)
     models = {
         name: library.MLPClassifier(hidden, max_iter=2, random_state=0).fit(*data)
         for name, library in libraries.items()
     }
-    seconds = interleave([Entry(name, partial(model.predict, X)) for name, model in models.items()], options)
+    seconds = interleave(
+        [Entry(name, partial(getattr(model, method), X)) for name, model in models.items()], options
+    )
     wrong = faults(*(model.predict_proba(X[:5000]) for model in models.values()))
     times = {name: milliseconds(s) for name, s in seconds.items()}
     return Result(
-        "mlp", "predict, relu", f"{rows:,} by {features}, {hidden}", dtype, rows, "ms", times, wrong
+        "mlp", f"{method}, relu", f"{rows:,} by {features}, {hidden}", dtype, rows, "ms", times, wrong
     )
 
 
@@ -153,10 +161,11 @@ def section(results):
     variants = [result for result in results if result.label in VARIANTS]
     parts = [
         f"Milliseconds for an epoch of `MLPClassifier.fit` ({CLASSES} classes, Adam, batches of {BATCH}, "
-        "input checks included), and for `predict`. PyTorch is an eager loop with its fused Adam.",
+        "input checks included), for `predict`, and for `predict_proba` with 3 classes. "
+        "PyTorch is an eager loop with its fused Adam.",
         table(header, rows),
         "Speed-ups on scikit-learn with other settings. Unless stated, there are 64 features and 100 hidden "
-        "units. `partial_fit` takes 32 rows. In wide layers, both spend their time in the same BLAS calls.",
+        "units. `partial_fit` takes 32 rows. In wide layers, both spend their time in matrix products.",
         grid(variants, "Setting", "label", "group"),
     ]
     return "\n\n".join(parts)

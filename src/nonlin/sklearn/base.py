@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nonlin.adapters.numpy.arguments import Array, DType
@@ -21,7 +20,7 @@ from nonlin.sklearn.divergence import check_finite, learned_activations, require
 from nonlin.sklearn.initialisation import initialise
 from nonlin.sklearn.losses import LOSSES
 from nonlin.sklearn.model import Model
-from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths
+from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths, random_state_for
 from nonlin.sklearn.prediction import network_of, predict, sums_network
 
 _FORMAT = 1  # The version of a pickled estimator's layout.
@@ -91,7 +90,7 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             sample_weight = checked_weights(sample_weight, X.shape[0], X.dtype)
         data = Data(X, self._encode(y, X.dtype, incremental), sample_weight)
-        random_state = check_random_state(self.random_state)
+        random_state = random_state_for(self.random_state)
         model = self._model([X.shape[1], *hidden, self.n_outputs_], X.dtype, random_state)
         if self.solver == "lbfgs":
             self.loss_, self.n_iter_ = lbfgs.minimise(model, data, self)

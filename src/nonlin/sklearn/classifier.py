@@ -22,6 +22,24 @@ def _for_both_classes(sums: Array) -> Array:
     return np.concatenate([-sums, sums], axis=1) if sums.shape[1] == 1 else sums
 
 
+def _are_small_integers(y: Any) -> bool:
+    """Whether the labels can be counted, which is ten times as quick as sorting them."""
+    return y.ndim == 1 and y.dtype.kind == "i" and y.min() >= 0 and y.max() < len(y) // 2
+
+
+def _distinct(y: Array) -> tuple[Array, Array]:
+    """The labels that occur, in order, and each sample's position among them."""
+    if not _are_small_integers(y):
+        return np.unique(y, return_inverse=True)
+    occurs = np.bincount(y) > 0
+    return np.flatnonzero(occurs).astype(y.dtype), (occurs.cumsum() - 1).take(y)
+
+
+def _classes_in(y: Any) -> Any:
+    """scikit-learn refuses continuous targets, and warns if most samples have a class of their own."""
+    return _distinct(y)[0] if _are_small_integers(y) else LabelBinarizer().fit(y).classes_
+
+
 class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """A multilayer perceptron classifier with any activation.
 
@@ -97,9 +115,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         return positive if multilabel else positive[:, 0] * (len(self.classes_) - 1)
 
     def _encode(self, y: Any, dtype: DType, incremental: bool) -> Array:
-        self.classes_ = np.asarray(
-            self.classes_ if hasattr(self, "classes_") else LabelBinarizer().fit(y).classes_
-        )
+        self.classes_ = np.asarray(self.classes_ if hasattr(self, "classes_") else _classes_in(y))
         if not hasattr(self, "_multilabel"):
             self._multilabel, self._sparse_labels = y.ndim == 2, scipy.sparse.issparse(y)
         count = len(self.classes_)
@@ -109,7 +125,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         )
         if self._multilabel or y.ndim == 2:
             return self._indicators(y, dtype)
-        labels, inverse = np.unique(y, return_inverse=True)
+        labels, inverse = _distinct(y)
         known = {label: position for position, label in enumerate(self.classes_.tolist())}
         if not incremental and known.keys() != set(labels.tolist()):
             raise ValueError(

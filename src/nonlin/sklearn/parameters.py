@@ -1,12 +1,14 @@
 """The estimators' parameters, with scikit-learn's defaults, and the values that each may have."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from nonlin.function import Activation
 
@@ -88,3 +90,16 @@ def hidden_widths(sizes: Any) -> list[int]:
     if not all(map(_is_count, widths)):
         raise ValueError(f"hidden_layer_sizes must be whole numbers from 1 up, not {sizes!r}")
     return [int(width) for width in widths]
+
+
+_own_to_thread = threading.local()
+
+
+def random_state_for(seed: Any) -> np.random.RandomState:
+    """Making a RandomState is a third of a small partial_fit, so each thread seeds the same one again."""
+    if not isinstance(seed, Integral):
+        return check_random_state(seed)  # type: ignore[no-any-return]
+    if not hasattr(_own_to_thread, "state"):
+        _own_to_thread.state = np.random.RandomState()
+    _own_to_thread.state.seed(seed)
+    return _own_to_thread.state  # type: ignore[no-any-return]
