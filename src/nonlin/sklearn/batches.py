@@ -1,9 +1,11 @@
 """The loss and the gradients for one batch, as a fixed list of steps on fixed buffers."""
 
+from typing import Any
+
 import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array
-from nonlin.adapters.numpy.passes import bound_passes
+from nonlin.adapters.numpy.passes import SparseBatch, bound_passes
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.fusion import buffer, fuse, sum_of_products
 from nonlin.sklearn.losses import SAMPLE_WEIGHT, SUM, TARGET
@@ -16,13 +18,15 @@ class Batch:
     def __init__(self, model: Model, data: Data, size: int, rng: np.random.Generator | None = None) -> None:
         self.data, self.size, self.dense = data, size, isinstance(data.X, np.ndarray)
         loss, dtype, outputs = model.loss, model.dtype, model.widths[-1]
-        self.operands = model.operands(buffer(size, model.widths[0], dtype) if self.dense else None, rng)
+        shape = size, model.widths[0]
+        self.samples: Any = buffer(*shape, dtype) if self.dense else SparseBatch(shape, dtype)
         self.targets = buffer(size, data.targets.shape[1], dtype)
         self.sample_weight, self.loss = np.ones(size, dtype), np.empty(1, dtype)
         self.divisor = outputs if loss.averaged else 1
         sums, delta = buffer(size, outputs, dtype), buffer(size, outputs, dtype)
         losses = buffer(size, 1 if loss.across_units else outputs, dtype)
-        passes = bound_passes(model.chain, self.operands, sums, delta, model.by_position(model.gradients))
+        operands = model.operands(self.samples, rng)
+        passes = bound_passes(model.chain, operands, sums, delta, model.by_position(model.gradients))
         inputs = {SUM: sums, TARGET: self.targets, SAMPLE_WEIGHT: self.sample_weight[:, None]}
         self.steps = [
             *passes.forward,
@@ -36,9 +40,9 @@ class Batch:
         X, targets, sample_weight = self.data
         # With the mode "clip", `take` writes straight into the buffer, where the default makes a copy.
         if self.dense:
-            X.take(rows, 0, self.operands[0], "clip")
+            X.take(rows, 0, self.samples, "clip")
         else:
-            self.operands[0] = X[rows]
+            self.samples.matrix = X[rows]
         targets.take(rows, 0, self.targets, "clip")
         weight: float = self.size
         if sample_weight is not None:

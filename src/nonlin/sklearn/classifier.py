@@ -24,7 +24,7 @@ def _for_both_classes(sums: Array) -> Array:
 
 def _are_small_integers(y: Any) -> bool:
     """Whether the labels can be counted, which is ten times as quick as sorting them."""
-    return y.ndim == 1 and y.dtype.kind == "i" and y.min() >= 0 and y.max() < len(y) // 2
+    return bool(y.ndim == 1 and y.dtype.kind == "i" and y.min() >= 0 and y.max() < len(y) // 2)
 
 
 def _distinct(y: Array) -> tuple[Array, Array]:

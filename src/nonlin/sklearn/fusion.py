@@ -3,12 +3,9 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from nonlin.adapters.numpy.arguments import Array, DType, name_of, prepare
-from nonlin.adapters.numpy.execution import execute
-from nonlin.adapters.numpy.launch import address_of, aligned_empty, launch_for, layouts_of
-from nonlin.adapters.numpy.passes import Step
-from nonlin.backends import selection
-from nonlin.backends.planner import Call
+from nonlin.adapters.numpy.arguments import Array, DType
+from nonlin.adapters.numpy.launch import aligned_empty
+from nonlin.adapters.numpy.steps import Step, bound_program
 from nonlin.graph import primitives as p
 from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, apply
@@ -32,7 +29,6 @@ def buffer(rows: int, columns: int, dtype: DType) -> Array:
     return aligned_empty((rows, columns), dtype)
 
 
-@selection.chooses_path
 def fuse(
     inputs: Mapping[Node, Array], outputs: Sequence[tuple[Node, Array]], axis: int | None = None
 ) -> Step:
@@ -47,13 +43,7 @@ def fuse(
     ]
     results = tuple(Result(node, extent) for (node, _), extent in zip(outputs, extents, strict=True))
     program = _program(tuple(inputs), results, axis is not None)
-    if (target := selection.cpu_target()) is None:
-        return functools.partial(execute, prepare(program, operands, axis), written)
-    in_place = address_of(written[0]) in map(address_of, operands)
-    call = Call(
-        program, axis, name_of(operands[0].dtype), layouts_of(operands), layouts_of(written), in_place
-    )
-    return functools.partial(launch_for(call, target), *operands, *written)
+    return bound_program(program, operands, axis, written)
 
 
 def sum_of_products(first: Array, second: Array, total: Array) -> Step:

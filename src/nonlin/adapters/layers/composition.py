@@ -22,11 +22,6 @@ class Kept(NamedTuple):
     is_tape: bool = False
 
 
-def _evaluate(program: Program, operands: Sequence[Any]) -> list[Any]:
-    results = adapter_for(*operands).evaluate(program, operands, -1 if program.rowwise else None, None)
-    return [results] if len(program.results) == 1 else list(results)
-
-
 class Layers(ABC):
     """A subclass supplies one library's operations. A random layer's operand is its `rng`, and not its
     noise."""
@@ -51,6 +46,17 @@ class Layers(ABC):
     def total(self, array: Any) -> Any:
         """The sum along the first axis."""
         return self.reshaping.sum(array, 0)
+
+    def evaluate(self, program: Program, operands: Sequence[Any]) -> list[Any]:
+        results = adapter_for(*operands).evaluate(program, operands, -1 if program.rowwise else None, None)
+        return [results] if len(program.results) == 1 else list(results)
+
+    def activated(self, layer: Layer, arguments: Sequence[Any]) -> Any:
+        """A layer's values, from its sums and its program's other operands."""
+        return arguments[0] if layer.is_linear else self.evaluate(layer.program, arguments)[0]
+
+    def noise(self, like: Any, rng: Any) -> Any:
+        return adapter_for(like).uniform(like, rng)
 
     def is_by_column(self, weight: Any) -> bool:
         """Whether a weight lies in memory column by column, as its gradient then should."""
@@ -83,10 +89,10 @@ class Layers(ABC):
             for weight, bias in zip(at.weights, at.biases, strict=True)
         ]
         given = [operands[index] for index in at.parameters]
-        noise = [adapter_for(sums[0]).uniform(sums[0], given.pop())] if layer.is_random else []
+        noise = [self.noise(sums[0], given.pop())] if layer.is_random else []
         if kept is not None:
             kept += [self.cast(own, x) for own in sums] + noise
-        return self.cast(sums[0] if layer.is_linear else _evaluate(layer.program, sums + given + noise)[0], x)
+        return self.cast(self.activated(layer, sums + given + noise), x)
 
     def gradients(
         self, chain: Chain, operands: Sequence[Any], kept: Kept, grad: Any, wanted: tuple[int, ...]
@@ -100,16 +106,18 @@ class Layers(ABC):
             deltas = [grad]  # The gradients for the layer's sums.
             if learned or not layer.is_linear:
                 backward = pullback(layer.program, (*range(count), *learned))
-                deltas = _evaluate(backward, [grad, *arguments[index]])
+                deltas = self.evaluate(backward, [grad, *arguments[index]])
                 found.update(zip(learned.values(), deltas[count:], strict=True))
             inputs = None
             for delta, weight, bias in zip(deltas, at.weights, at.biases, strict=False):
                 if weight in wanted:
                     if inputs is None:
                         inputs = (
-                            _value(chain.layers[index - 1], arguments[index - 1]) if index else operands[0]
+                            self.activated(chain.layers[index - 1], arguments[index - 1])
+                            if index
+                            else operands[0]
                         )
-                    found[weight] = self._weight_gradient(delta, inputs, operands[weight])
+                    found[weight] = self.weight_gradient(delta, inputs, operands[weight])
                 if bias is not None and bias in wanted:
                     found[bias] = self.cast(self.total(self.as_rows(delta)), delta)
             del inputs  # As large as the next gradient, which need not exist beside it.
@@ -121,7 +129,7 @@ class Layers(ABC):
             grad = found[0] = self.cast(functools.reduce(operator.add, terms), deltas[0])
         return [found[position] for position in wanted]
 
-    def _weight_gradient(self, delta: Any, inputs: Any, weight: Any) -> Any:
+    def weight_gradient(self, delta: Any, inputs: Any, weight: Any) -> Any:
         """A layer's product too, in which the rows of the batch take the place of the inputs."""
         by_unit, by_input = (self.transposed(self.as_rows(array)) for array in (delta, inputs))
         if self.is_by_column(weight):
@@ -136,10 +144,6 @@ class Layers(ABC):
             return array
         *batch, units = self.reshaping.shape(array)
         return self.reshaping.reshape(array, (math.prod(batch), units))
-
-
-def _value(layer: Layer, arguments: Sequence[Any]) -> Any:
-    return arguments[0] if layer.is_linear else _evaluate(layer.program, arguments)[0]
 
 
 def _arguments(chain: Chain, operands: Sequence[Any], kept: Iterator[Any]) -> Iterator[list[Any]]:

@@ -28,7 +28,7 @@ from nonlin.backends.cpu.layers.task import Task
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import Launch, Plan
+from nonlin.backends.planner import LAUNCHES, Launch, Plan, remember
 from nonlin.graph.chain import Chain
 from nonlin.graph.nodes import apply
 from nonlin.graph.program import Operand
@@ -37,6 +37,7 @@ from nonlin.graph.program import Operand
 _NDIM, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 5
 _SCALAR_TYPE, _BYTE_ORDER = DATA_OFFSET, DATA_OFFSET + 10
 _NUMBER = 0
+_THREADS = "threads for layers"
 
 _WORTH_ALIGNING = 4096  # Elements. A vector that straddles two cache lines takes twice as long to store.
 _X, _WEIGHT, _BIAS = (Operand(apply("input", value=name)) for name in ("x", "a weight", "a bias"))
@@ -154,7 +155,8 @@ class ArrayLayers(KernelLayers):
         return runnable(_CheckingBuilder, plan, target, allocators, notes)
 
     def threads(self) -> int:
-        return min(threads.get_num_threads(), usable_cpus())
+        """Kept with the launches that are cut to suit it, since finding the usable CPUs reads files."""
+        return LAUNCHES.get(_THREADS) or remember(_THREADS, min(threads.get_num_threads(), usable_cpus()))
 
     def has_quicker_product(self, dtype: str, rows: int, weights: int) -> bool:
         return accelerate_is_quicker(dtype, weights) and _has_accelerate()

@@ -16,6 +16,7 @@ from nonlin.graph.program import Role
 SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
 _MEDIUM = 600_000
 _WORTH_A_THREAD = 400_000  # Multiplications: some microseconds, beside which sharing out is cheap.
+_WORTH_SHARING_LAYERS = 10_000_000  # Multiplications in a forward pass.
 _MOST_UNITS = 768  # In one tile of a wide layer.
 _SLAB_ELEMENTS = 1 << 18
 _MATRIX_FEATURES = {"bfloat16": {"avx512bf16", "amx-bf16", "bf16"}, "float16": {"amx-fp16"}}
@@ -43,6 +44,15 @@ def runs_as_one(script: Script, task: Task, layers: Sequence[LayerMatrices], row
     if task.goal in (Goal.VALUE_AND_TAPE, Goal.GRADIENTS) or any(program.rowwise for program in programs):
         return False
     return len(layers) == 1 or (size <= _MEDIUM and rows >= 64 * threads)
+
+
+def trains_as_one(weights: int, rows: int) -> bool:
+    """Whether a recorded training step is one script each way, if it can be.
+
+    Threads share that script's backward pass only from 512 rows, but they share a single layer's from far
+    fewer. With this much work, going layer by layer costs one thread little.
+    """
+    return rows >= 512 or weights * rows < _WORTH_SHARING_LAYERS
 
 
 def tile_shape(script: Script, layer: LayerMatrices, rows: int, threads: int) -> tuple[int, int]:
