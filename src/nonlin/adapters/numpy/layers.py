@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from nonlin.adapters.layers.kernels import KernelLayers
+from nonlin.adapters.numpy.adapter import evaluate
 from nonlin.adapters.numpy.arguments import (
     DATA_OFFSET,
     FLOATS,
@@ -30,8 +31,8 @@ from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import Layout
 from nonlin.backends.planner import LAUNCHES, Launch, Plan, remember
 from nonlin.graph.chain import Chain
-from nonlin.graph.nodes import apply
-from nonlin.graph.program import Operand
+from nonlin.graph.nodes import apply, substitute
+from nonlin.graph.program import Operand, Program, Result, Role
 
 # Words of PyArrayObject_fields, and where a PyArray_Descr has its scalar type and its byte order.
 _NDIM, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 5
@@ -78,6 +79,14 @@ def _is_sparse(x: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(x))
 
 
+@functools.lru_cache(maxsize=256)
+def _biased(program: Program) -> Program:
+    """An elementwise program as a function of a product, a bias and the parameters."""
+    x, *parameters = program.operands
+    value = substitute(program.roots[0], {x.leaf: x.leaf + _BIAS.leaf})
+    return Program((x, _BIAS._replace(role=Role.PARAMETER), *parameters), (Result(value),))
+
+
 class ArrayLayers(KernelLayers):
     reshaping = RESHAPING
 
@@ -105,6 +114,15 @@ class ArrayLayers(KernelLayers):
         dtype = compute_type(x.dtype)
         sums = x.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
         return sums if bias is None else np.add(sums, bias.astype(dtype, copy=False), out=sums)
+
+    def one_layer(self, chain: Chain, operands: Sequence[Any], kept: list[Any] | None) -> Any:
+        """After SciPy's product, one pass adds the bias and applies the activation, in place."""
+        (layer,), x = chain.layers, operands[0]
+        is_plain = layer.biased == (True,) and not (layer.program.rowwise or layer.is_random)
+        if kept is None and _is_sparse(x) and is_plain and all(np.ndim(a) < 2 for a in operands[2:]):
+            sums = self.product(x, operands[1], None)
+            return evaluate(_biased(layer.program), (sums, *operands[2:]), None, sums)
+        return super().one_layer(chain, operands, kept)
 
     @np.errstate(all="ignore")
     def cast(self, array: Any, like: Any) -> Any:
