@@ -39,6 +39,7 @@ def test_the_manual():
     names = run_page("sklearn.md")
     assert names["accuracy"] > 0.95
     assert names["search"].cv_results_["mean_test_score"].min() > 0.9
+    assert names["beta"] != 1 and len(set(names["slopes"])) > 32
     assert "learning_rate_init=10 is too high" in names["message"]
 
 
@@ -227,3 +228,18 @@ def test_threads_neither_share_buffers_nor_change_results():
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(work, range(8))), list(map(work, range(8))))
+
+
+@pytest.mark.parametrize(("hidden", "batch_size"), [((60, 60), 600), ((400, 400), 200)])
+def test_the_number_of_threads_changes_no_weight(hidden, batch_size):
+    def weights(threads):
+        nonlin.set_num_threads(threads)
+        model = MLPClassifier(hidden, "swish:learn=beta", batch_size=batch_size, max_iter=1, random_state=0)
+        model.fit(*problem("multiclass", 1200, np.float32))
+        return np.concatenate([*map(np.ravel, model.coefs_), [model.activations_[0].params["beta"]]])
+
+    before = nonlin.get_num_threads()
+    try:
+        assert_array_equal(weights(1), weights(4))
+    finally:
+        nonlin.set_num_threads(before)

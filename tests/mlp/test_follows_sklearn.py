@@ -123,6 +123,22 @@ def test_schedules_and_options(options):
     assert_same_fit("multiclass", *problem("multiclass"), **options)
 
 
+@pytest.mark.parametrize(
+    ("kind", "activation", "hidden"),
+    [
+        ("multiclass", "tanh", (420, 390)),
+        ("binary", "identity", (300, 1, 300, 300)),
+        ("multioutput", "tanh", ()),
+    ],
+)
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_layer_by_layer(container, kind, activation, hidden):
+    """Wide layers and sparse samples each take a launch for every product. The last batch has two rows."""
+    X, y = problem(kind)
+    options = {"hidden_layer_sizes": hidden, "activation": activation, "batch_size": 128, "max_iter": 2}
+    assert_same_fit(kind, container(X), y, solver="sgd", **options)
+
+
 def test_lbfgs_over_several_blocks():
     assert_same_fit("multiclass", *problem("multiclass", rows=2500), solver="lbfgs", activation="tanh")
 
@@ -152,6 +168,12 @@ def test_sparse_labels():
     assert_array_equal(
         ours.predict(X).toarray(), estimator(neural_network, "multilabel").fit(X, y).predict(X)
     )
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8])
+def test_integer_labels_with_gaps(dtype):
+    X, y = problem("multiclass")
+    assert_same_fit("multiclass", X, (y + 8).astype(dtype), max_iter=2)
 
 
 def test_a_single_class():

@@ -33,22 +33,26 @@ class ReferenceModel:
     def run(self, data: Dataset, fold: Fold, metric: Metric) -> Outcome:
         if np.ptp(data.y[fold.train]) == 0:  # A classifier would refuse a single class.
             return Outcome(1).score(metric, data, fold, no_skill(metric, data, fold.train, len(fold.test)))
-        prepared, model = Prepared(data, fold.train), self._estimator(bool(data.classes), fold.seed)
+        prepared = Prepared(data, fold.train)
+        inputs = _inputs(prepared, fold.train)
+        model = self._estimator(inputs, bool(data.classes), fold.seed)
         started = time.perf_counter()
         with (
             threadpool_limits(1, "openmp"),
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
-            model.fit(_inputs(prepared, fold.train), prepared.targets(fold.train))
+            model.fit(inputs, prepared.targets(fold.train))
             predictions = predictions_of(model, prepared, _inputs(prepared, fold.test))
         return Outcome(1, seconds=time.perf_counter() - started).score(metric, data, fold, predictions)
 
-    def _estimator(self, classifies: bool, seed: int) -> Any:
+    def _estimator(self, inputs: NDArray[Any], classifies: bool, seed: int) -> Any:
         if self.name == LINEAR:
             return LogisticRegression(max_iter=300) if classifies else Ridge()
         # Early stopping would split the rows without regard to groups, time or rare classes.
         kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
-        return kind(early_stopping=False, random_state=seed)
+        # Bins that no column fills change nothing, but cost a quarter of the time on data such as digits.
+        distinct = max(len(np.unique(column)) for column in inputs.T)
+        return kind(early_stopping=False, max_bins=min(max(distinct, 2), 255), random_state=seed)
 
 
 def references_for(data: Dataset) -> list[ReferenceModel]:
