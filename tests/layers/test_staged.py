@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import nonlin
 from nonlin import Network
 from tests.layers import reference
 from tests.layers.reference import assert_close, draw, flattened, network
+from tests.support.apart import apart, on_each_backend
 
 RNG = np.random.default_rng(0)
 LAYERS, X, GRAD = network(RNG, (6, 11, 3), "softmax"), draw(RNG, (2, 5, 6)), draw(RNG, (2, 5, 3))
@@ -37,6 +37,8 @@ def by_jax(*arrays):
 
 
 def by_tape(*arrays):
+    import tensorflow as tf
+
     with tf.GradientTape() as tape:
         tape.watch(arrays)
         y = built(*arrays[1:])(arrays[0])
@@ -48,23 +50,21 @@ def test_jax(run):
     assert_all_close(run(*map(jnp.asarray, ARRAYS)))
 
 
-@pytest.mark.parametrize("run", [by_vjp, by_tape])
-@pytest.mark.parametrize("in_graph", [False, True])
-def test_tensorflow(run, in_graph):
+@apart("tensorflow")
+def test_tensorflow():
+    import tensorflow as tf
+
     specs = [tf.TensorSpec((None, 5, 6)), *(tf.TensorSpec(a.shape) for a in ARRAYS[1:])]
-    assert_all_close(
-        (
-            tf.function(run, input_signature=specs)
-            if in_graph and run is by_tape
-            else tf.function(run)
-            if in_graph
-            else run
-        )(*map(tf.constant, ARRAYS))
-    )
+    for run in by_vjp, by_tape, tf.function(by_vjp), tf.function(by_tape, input_signature=specs):
+        assert_all_close(run(*map(tf.constant, ARRAYS)))
+    check_with_ndarrays_as_weights(tf.constant)
 
 
-@pytest.mark.parametrize("convert", [jnp.asarray, tf.constant])
-def test_the_jacobian_and_a_single_row_with_ndarrays_as_weights(convert):
+def test_jax_with_ndarrays_as_weights():
+    check_with_ndarrays_as_weights(jnp.asarray)
+
+
+def check_with_ndarrays_as_weights(convert):
     net = Network(LAYERS)
     np.testing.assert_allclose(net.jacobian(convert(X)), net.jacobian(X), atol=1e-6)
     assert_close(np.asarray(net(convert(X[0, 0]))), WANTED[0][0, 0], np.float32)
@@ -76,7 +76,8 @@ def test_jax_sums_bfloat16_in_float32():
     assert y.dtype == jnp.bfloat16 and abs(float(y[0]) - 0.6225) < 0.004
 
 
-def test_a_keras_layer_trains_its_variables():
+@on_each_backend
+def test_a_keras_layer_trains_its_variables(backend):
     import keras
 
     class Layer(keras.layers.Layer):

@@ -12,16 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nonlin
-from tests.support.apart import apart, run_apart
+from tests.support.apart import BACKENDS, apart, on_each_backend, run_apart
 from tests.support.docs import ROOT, run_page
 
-BACKENDS = ("jax", "tensorflow", "torch")
 X = np.random.default_rng(0).normal(size=(16, 4, 6)).astype(np.float32)
-
-
-def on_each_backend(test):
-    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in BACKENDS]
-    return pytest.mark.parametrize("backend", cases)(apart()(test))
 
 
 @nonlin.activation

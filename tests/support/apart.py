@@ -11,6 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+BACKENDS = ("jax", "tensorflow", "torch")
+
 
 def _configure(backend):
     os.environ.update(KERAS_BACKEND=backend, TF_CPP_MIN_LOG_LEVEL="2", JAX_NUM_CPU_DEVICES="2")
@@ -44,3 +46,8 @@ def apart(backend=None):
         return pytest.mark.xdist_group(backend)(remote) if backend else remote
 
     return decorate
+
+
+def on_each_backend(test):
+    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in BACKENDS]
+    return pytest.mark.parametrize("backend", cases)(apart()(test))

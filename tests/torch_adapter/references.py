@@ -1,9 +1,12 @@
 """PyTorch's own version of each function that it has."""
 
 from functools import partial
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
+
+import nonlin
 
 NATIVE = {
     "relu": F.relu,
@@ -51,3 +54,28 @@ def saved_by(function, *inputs):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         return function(*inputs), saved
+
+
+def calls_made(model, *inputs):
+    """For each call that reaches nonlin: its number of layers, or 0 for an activation alone."""
+    from nonlin.adapters.torch.layers import LAYERS  # Some tests must be the first to import the adapter.
+
+    kinds = type(nonlin.mish), type(nonlin.softmax), type(nonlin.glu).__base__
+    elementwise, rowwise, gated = (
+        mock.patch.object(kind, "__call__", autospec=True, side_effect=kind.__call__) for kind in kinds
+    )
+    model(*inputs)  # A function's first call traces its formula, which may call others.
+    with (
+        elementwise as a,
+        rowwise as b,
+        gated as c,
+        mock.patch.object(LAYERS, "value", wraps=LAYERS.value) as d,
+    ):
+        model(*inputs)
+    return [len(call.args[0].layers) for call in d.call_args_list] + [0] * (
+        a.call_count + b.call_count + c.call_count
+    )
+
+
+def kernel_calls(model, *inputs):
+    return len(calls_made(model, *inputs))

@@ -21,24 +21,15 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-import nonlin
 import nonlin.torch as nt
 from nonlin.torch.recognition import _FOREIGN
 
-from .references import leaf, with_gradients
+from .references import kernel_calls, leaf, with_gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-
-
-def kernel_calls(model, *inputs):
-    kinds = type(nonlin.mish), type(nonlin.softmax), type(nonlin.glu).__base__
-    elementwise, rowwise, gated = (
-        mock.patch.object(kind, "__call__", autospec=True, side_effect=kind.__call__) for kind in kinds
-    )
-    model(*inputs)  # A function's first call traces its formula, which may call others.
-    with elementwise as a, rowwise as b, gated as c:
-        model(*inputs)
-    return a.call_count + b.call_count + c.call_count
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.usefixtures("any_size"),
+]
 
 
 def both(model):
@@ -66,11 +57,13 @@ def test_modules_and_functions_stay_what_they_were(caplog):
     expected = model(x)
     with caplog.at_level(logging.INFO, "nonlin"):
         assert nt.accelerate(model, more_memory=True) is model
-    assert kernel_calls(model, x) == 6
+    assert kernel_calls(model, x) == 8
     assert_close(model(x), expected)
     assert before == ([(m, type(m)) for m in model.modules()], repr(model), list(model.state_dict()))
     assert model[5].activation is F.gelu
-    assert "changed 1 (Mish)" in caplog.text and "left 7 (ReLU): it would be no faster" in caplog.text
+    assert caplog.messages == [
+        "changed linear layers: 3, activations: 6, blocks: 1; left: 2 (nonlin.torch.report says why)"
+    ]
 
 
 def test_hooks_run_whenever_they_were_added():
@@ -111,9 +104,10 @@ def test_what_is_left_alone():
     patched.forward = torch.neg
     costly = [nn.Tanh(), nn.Sigmoid(), nn.LogSoftmax(0), nn.SiLU(inplace=True)]
     never = [Doubled(), patched, nn.Softplus(threshold=5), nn.ReLU(), nn.Identity()]
-    model, x = nn.Sequential(*costly, *never), torch.randn(5)
+    model, x = nn.Sequential(*costly, *never), leaf(5)
     expected = model(x)
     assert kernel_calls(nt.accelerate(model), x) == 0
+    assert kernel_calls(model, x.detach()) == kernel_calls(torch.no_grad()(model), x) == 4
     assert kernel_calls(nt.accelerate(model, more_memory=True), x) == 4
     assert_close(model(x), expected)
 
@@ -280,7 +274,7 @@ def exported_graph(model, x, strict):
 def test_every_tool_records_the_originals_graph(graph):
     (fast, model), x = both(mixed()), torch.randn(3, 4)
     assert graph(fast, x) == graph(model, x)
-    assert kernel_calls(fast, x) == 6
+    assert kernel_calls(fast, x) == 8
 
 
 def test_compiling_and_exporting_with_hooks():
@@ -332,5 +326,5 @@ def small(kind):
 def test_whole_models_keep_their_outputs_and_gradients(kind):
     model, x = small(kind)
     fast = nt.accelerate(copy.deepcopy(model.double().eval()))
-    assert kernel_calls(fast, x) == 2
+    assert kernel_calls(fast, x) == {"gpt2": 6, "distilbert": 10, "llama": 10, "mish": 2}[kind]
     assert_close(*(with_gradients(lambda *_, m=m: m(x)[0], *m.parameters()) for m in (fast, model)))

@@ -110,6 +110,23 @@ def test_compile_tells_apart_formulas_of_one_name():
         assert compiled(function, torch.ones(1)).item() == factor
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", ["gelu", "softmax", "relu"])
+def test_compile_calls_the_kernel_for_a_costly_function_of_a_large_tensor(name, dynamic):
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    function, graphs = nonlin.get(name), []
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph.code) or make_boxed_func(graph))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: function(x) * 2, fullgraph=True, backend=backend, dynamic=dynamic)
+    for x in leaf(40, 500), leaf(500, 40).detach().T.requires_grad_():
+        assert_close(with_gradients(compiled, x), with_gradients(lambda x: function(x) * 2, x))
+    # Softmax's gradient follows from its output by plain arithmetic.
+    forward_and_backward = {"gelu": [True, True], "softmax": [True, False], "relu": [False, False]}
+    assert ["nonlin.kernel" in code for code in graphs[:2]] == forward_and_backward[name]
+
+
 @pytest.mark.slow
 def test_inductor_on_the_very_first_call():
     script = """if True:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from nonlin.catalogue import get
-from nonlin.torch.acceleration import accelerate
+from nonlin.torch.acceleration import accelerate, report, restore
 from nonlin.torch.loss import CrossEntropyLoss
 from nonlin.torch.modules import CLASSES, Module
 from nonlin.torch.replacement import replace
 
-__all__ = ["CrossEntropyLoss", "Module", "accelerate", "replace"]
+__all__ = ["CrossEntropyLoss", "Module", "accelerate", "replace", "report", "restore"]
 __all__ += CLASSES
 globals().update(CLASSES)
 

@@ -21,10 +21,13 @@ class Place(NamedTuple):
     held: Any
     known: Known | None  # None for a subclass, which may compute anything.
 
-    def __str__(self) -> str:
+    @property
+    def title(self) -> str:
         held = self.held
-        title = type(held).__name__ if isinstance(held, nn.Module) else getattr(held, "__name__", repr(held))
-        return f"{self.path or 'the model'} ({title})"
+        return type(held).__name__ if isinstance(held, nn.Module) else getattr(held, "__name__", repr(held))
+
+    def __str__(self) -> str:
+        return f"{self.path or 'the model'} ({self.title})"
 
     def obstacle(self) -> str | None:
         """Why it may not compute the function that its class stands for."""
@@ -35,9 +38,13 @@ class Place(NamedTuple):
         return None
 
 
-def places_in(model: nn.Module) -> list[Place]:
+def check_module(model: Any) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+
+
+def places_in(model: nn.Module) -> list[Place]:
+    check_module(model)
     return list(_visit("", None, "", model, set()))
 
 

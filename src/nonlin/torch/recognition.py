@@ -13,6 +13,7 @@ from torch import nn
 from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.catalogue import get
 from nonlin.function import Activation
+from nonlin.torch import gains
 from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
@@ -71,14 +72,19 @@ _FUNCTIONS = {
 class StandIn:
     """Takes the place of a function of PyTorch's, which still serves every call but the ordinary one."""
 
-    def __init__(self, activation: Activation, original: Callable[..., Any]) -> None:
-        self.activation, self.original = activation, original
+    more_memory = True  # For a pickle of format 1, which lacks it.
+
+    def __init__(self, activation: Activation, original: Callable[..., Any], more_memory: bool) -> None:
+        self.activation, self.original, self.more_memory = activation, original, more_memory
         self.__name__ = activation.name
 
     def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or not is_ordinary(input):
-            return self.original(input, *args, **kwargs)
-        return self.activation(input)
+        name = self.activation.name
+        fewest = gains.fewest_elements(name)
+        is_large = not (args or kwargs) and is_ordinary(input) and input.numel() >= fewest
+        if is_large and gains.activation_gains(name, fewest, input, False, self.more_memory):
+            return self.activation(input)
+        return self.original(input, *args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
         """A module's forward may ask which function it was given."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
 
-from nonlin.adapters.torch import cpu, cuda, portable
+from nonlin.adapters.torch import compiled, cpu, cuda, portable
 from nonlin.adapters.torch.internals import is_transformed, is_watched, view_tensor
 from nonlin.adapters.torch.launch import Task
 from nonlin.adapters.torch.operands import (
@@ -41,17 +41,17 @@ def kernels_for(device: torch.device) -> Kernels | None:
     return cpu if device.type == "cpu" and selection.cpu_target() and view_tensor() else None
 
 
+def is_dense_on_cpu(x: Any) -> bool:
+    return (
+        type(x) in PLAIN and x.is_cpu and x.dtype in FLOATS and x.layout is torch.strided and not x.is_nested
+    )
+
+
 def is_ordinary(x: Any) -> bool:
     """Whether x is a dense float tensor on the CPU, and nothing but reverse mode follows its operations."""
-    return (
-        not is_compiling()
-        and type(x) in PLAIN
-        and not has_torch_function_unary(x)
-        and x.is_cpu
-        and x.dtype in FLOATS
-        and x.layout is torch.strided
-        and not (x.is_nested or is_transformed() or is_watched())
-    )
+    if is_compiling() or has_torch_function_unary(x):
+        return False
+    return is_dense_on_cpu(x) and not (is_transformed() or is_watched())
 
 
 def launched(
@@ -112,4 +112,7 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
         return a.to(compute) if a.dtype in FLOATS and compute_type(a.dtype) is not compute else a
 
     operands = [prepared(a) if isinstance(a, Tensor) else a for a in operands]
+    x: Any = operands[program.subject]
+    if is_compiling() and kernels_for(x.device) is cpu and compiled.suits(program, operands):
+        return compiled.call(program, operands, axis, run)
     return launched(program, operands, axis) or portable.run(program, operands, axis)

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from nonlin.backends.cpu import builtin
 
@@ -46,6 +47,12 @@ _PRE_DISPATCH = _private("torch._C:DispatchKey.PreDispatch")
 def is_transformed() -> bool:
     """Whether something other than plain reverse mode is following the operations."""
     return not _KNOWS_FORWARD_MODE or forward_ad._current_level >= 0 or _in_torch_func() or is_tracing()
+
+
+def is_recording() -> bool:
+    """Whether even a question about a plain tensor's size would become part of a graph. Dynamo can follow
+    this."""
+    return is_dynamo_compiling() or is_tracing()
 
 
 def is_exporting() -> bool:
@@ -90,6 +97,15 @@ def onednn_multiplies(dtype: str) -> bool:
     return bool(
         torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available() and (asks is None or asks())
     )
+
+
+_leaves_of = _private("torch.utils._pytree:tree_leaves", lambda value: [value])
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Those in nested tuples, lists and dictionaries, and in the containers that libraries have
+    registered."""
+    return [leaf for leaf in _leaves_of(value) if isinstance(leaf, Tensor)]
 
 
 def ragged_axis(x: Tensor) -> int | None:
@@ -138,7 +154,7 @@ CALL_OVERRIDE = "_compiled_call_impl"
 # The methods that run a module with its hooks, and that copy it for DataParallel.
 MODULE_CALL, MODULE_REPLICATE = "_call_impl", "_replicate_for_data_parallel"
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_own_hooks = operator.attrgetter(*_HOOKS)
+hook_tables = operator.attrgetter(*_HOOKS)
 _has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", _assume_so)
 CAN_INTERCEPT = all(
     hasattr(torch.nn.Module(), name) for name in (CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE, *_HOOKS)
@@ -147,7 +163,7 @@ CAN_INTERCEPT = all(
 
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether a call of the module has more to do than to run its forward."""
-    return any(_own_hooks(module)) or bool(_has_global_hooks())
+    return any(hook_tables(module)) or bool(_has_global_hooks())
 
 
 # What generated code reads and calls. From dlpack.h: the words of a DLTensor, and two enumerations.

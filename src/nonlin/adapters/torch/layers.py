@@ -129,15 +129,11 @@ class NonlinLayers(Function):
         _, y, kept = LAYERS.forward(chain, operands)
         if not kept.is_tape:
             y = y.detach()  # If it stayed a view, autograd would refuse to let it be changed in place.
-        # With one linear layer, x is needed only for the weight's gradient.
-        is_needless = chain.is_linear and not ctx.needs_input_grad[2]
         tensors = [None if type(a) is float else a for a in operands]
-        ctx.save_for_backward(*([None, *tensors[1:]] if is_needless else [*tensors, *kept.arrays]))
-        ctx.call = (
-            chain,
-            kept.is_tape and not is_needless,
-            [a if type(a) is float else None for a in operands],
-        )
+        if chain.is_linear:  # Its tape is empty, and x is needed only for the weight's gradient.
+            kept, tensors[0] = Kept(()), tensors[0] if ctx.needs_input_grad[2] else None
+        ctx.save_for_backward(*tensors, *kept.arrays)
+        ctx.call = chain, kept.is_tape, [a if type(a) is float else None for a in operands]
         return y  # type: ignore[no-any-return]
 
     @staticmethod

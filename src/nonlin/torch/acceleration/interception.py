@@ -72,9 +72,15 @@ def intercepted(
 
 def is_compiled(module: nn.Module) -> bool:
     """Whether `Module.compile` has taken the place that an interceptor needs."""
-    return not isinstance(getattr(module, CALL_OVERRIDE), Interceptor | None)
+    return not isinstance(getattr(module, CALL_OVERRIDE, None), Interceptor | None)
+
+
+def is_intercepted(module: nn.Module) -> bool:
+    return isinstance(vars(module).get(CALL_OVERRIDE), Interceptor)
 
 
 def remove_interceptor(module: nn.Module) -> None:
-    for name in _ATTRIBUTES:
-        vars(module).pop(name, None)
+    """If `Module.compile` has taken the interceptor's place since, that stays."""
+    if isinstance(getattr(vars(module).get(MODULE_REPLICATE), "__self__", None), Interceptor):
+        for name in _ATTRIBUTES[is_compiled(module) :]:
+            vars(module).pop(name, None)
