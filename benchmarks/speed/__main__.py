@@ -1,19 +1,20 @@
 """Time nonlin beside its peers.
 
-With no options, run every suite and rewrite docs/speed.md, its chart and its data.
-With any filter, print to the terminal only.
+With no options, run every suite and rewrite this processor's page in docs/results, with its chart and data.
+With any filter, print to the terminal only, unless --publish is given too.
 """
 
 import argparse
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from . import machine, peers, suites, terminal
 from .options import DTYPES, Options
 from .results import NONLIN, Run
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "results"
 PATHS = ("avx512", "avx2", "generic", "portable")
 
 
@@ -47,7 +48,8 @@ def make_parser():
     add("--path", choices=PATHS, help="nonlin's code path; avx2 also limits every peer but ONNX Runtime")
     add("--threads", type=positive, help=f"threads for every contestant (default {Options.threads})")
     add("--rounds", type=positive, help=f"interleaved timings of each (default {Options.rounds})")
-    add("--render", action="store_true", help="rewrite the page and chart from the stored data; time nothing")
+    add("--publish", action="store_true", help="put a filtered run's results among the stored ones")
+    add("--render", action="store_true", help="rewrite the pages from the stored data; time nothing")
     add(
         "--stored",
         action="store_true",
@@ -56,27 +58,37 @@ def make_parser():
     return parser
 
 
-def publish(run):
+def render(path):
     from . import page  # Loads Matplotlib, which a filtered run does not need.
 
-    page.write(run, DOCS)
-    print(f"Wrote {DOCS / 'speed.md'}")
+    page.write(Run.load(path), path)
+    print(f"Wrote {path.with_suffix('.md')}")
+
+
+def store(run, is_whole):
+    path = DOCS / f"{machine.file_name(run.machine)}.json"
+    DOCS.mkdir(exist_ok=True)
+    (run if is_whole or not path.exists() else Run.load(path).updated(run)).save(path)
+    return path
 
 
 def main():
     parser = make_parser()
     arguments = vars(parser.parse_args())
-    if arguments.pop("render", False):
-        return publish(Run.load(DOCS / "speed.json"))
-
-    stored = arguments.pop("stored", False)
+    rendering, stored, publishing = (arguments.pop(name, False) for name in ("render", "stored", "publish"))
     options = Options(**arguments)
-    if stored:
-        results = [r for r in Run.load(DOCS / "speed.json").results if r.suite in options.suites]
-        return terminal.summarise(terminal.show(r for r in results if options.selects(r.function)))
+    if rendering or stored:
+        for path in sorted(DOCS.glob("*.json")):
+            if rendering:
+                render(path)
+            else:
+                print(path.stem)
+                results = [r for r in Run.load(path).results if r.suite in options.suites]
+                terminal.summarise(terminal.show(r for r in results if options.selects(r.function)))
+        return
     if options.threads > len(machine.ALL_CPUS):
         parser.error(f"--threads {options.threads}: this process has {len(machine.ALL_CPUS)} CPUs")
-    started = time.perf_counter()
+    started, commit = time.perf_counter(), machine.commit()
     machine.prepare(options.threads, options.path)
 
     results = []
@@ -89,10 +101,9 @@ def main():
 
     if failures := [result for result in results if NONLIN in result.wrong]:
         sys.exit("nonlin gave wrong answers: " + ", ".join(sorted({result.label for result in failures})))
-    if options == Options():
-        run = Run(machine.describe(options), results)
-        run.save(DOCS / "speed.json")
-        publish(run)
+    if publishing or options == Options():
+        run = Run(machine.describe(options), [replace(result, commit=commit) for result in results])
+        render(store(run, is_whole=options == Options()))
 
 
 if __name__ == "__main__":

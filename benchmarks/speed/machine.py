@@ -4,6 +4,8 @@ import ctypes
 import datetime
 import os
 import platform
+import re
+import subprocess
 from importlib import metadata
 from pathlib import Path
 
@@ -63,6 +65,19 @@ def cpu_name():
         return platform.processor() or platform.machine()
     # A virtual machine often reports only the brand; the family and model identify the core.
     return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
+
+
+def commit():
+    command = ["git", "rev-parse", "--short", "HEAD"]
+    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
+
+
+def file_name(description):
+    """Each kind of processor, code path and thread count has results of its own."""
+    threads = f" {description['threads']} threads" * (description["threads"] > 1)
+    return "-".join(
+        re.findall(r"[a-z0-9]+", f"{description['cpu']} {description['backend']}{threads}".lower())
+    )
 
 
 def describe(options):

@@ -1,11 +1,9 @@
-"""Writes a run's figures into docs/speed.md, between its markers."""
+"""Writes the page of one processor's results."""
 
 from . import chart, suites
 from .markdown import folded, grid, table
 from .options import DTYPES
 from .results import NONLIN, Summary, contested, grouped
-
-START, END = "<!-- results: start -->", "<!-- results: end -->"
 
 
 def conditions(run):
@@ -14,9 +12,10 @@ def conditions(run):
     own = [result.times[NONLIN] for result in run.results]
     spreads = sorted(timing.median / timing.least - 1 for timing in own)
     return (
-        f"Measured on {machine['date']}: {machine['cpu']}, {machine['system']}, "
+        f"Measured on {machine['date']}, at commit {' and '.join(grouped(run.results, 'commit'))}: "
+        f"{machine['cpu']}, {machine['system']}, "
         f"code path `{machine['backend']}`, {machine['threads']} thread; {versions}. "
-        f"Each time is the least of {machine['rounds']}. nonlin's median timing was within "
+        f"Each time is the least of up to {machine['rounds']}. nonlin's median timing was within "
         f"{spreads[len(spreads) * 9 // 10]:.0%} of its least in nine cases out of ten."
     )
 
@@ -26,10 +25,18 @@ def overview(results):
     for task, members in grouped(contested(results), "task").items():
         whole, by_dtype = Summary.of(members), grouped(members, "dtype")
         means = [Summary.of(by_dtype.get(dtype, [])).mean for dtype in DTYPES]
+        compiled = sum("torch.compile" in result.times for result in members)
         rows.append(
-            [task, whole.cases, whole.memory_bound, *map(_mean, [whole.mean, *means]), len(whole.losses)]
+            [
+                task,
+                whole.cases,
+                compiled,
+                whole.memory_bound,
+                *map(_mean, [whole.mean, *means]),
+                len(whole.losses),
+            ]
         )
-    header = ["Task", "Cases", "Of which †", "Mean", *DTYPES, "Slower"]
+    header = ["Task", "Cases", "With torch.compile", "With †", "Mean", *DTYPES, "Slower"]
     return (
         "Geometric mean of the speed-ups, over the cases that have a peer and no †. Tensors and Keras "
         "are timed without a copy, so their means include cases that are memory-bound.\n\n"
@@ -59,7 +66,7 @@ def by_function(results):
         r for r in results if r.suite in suites.BY_FUNCTION and (r.suite == "forward" or r.dtype == "float32")
     ]
     return (
-        "Forward in each dtype, and the other tasks in float32, against PyTorch's kernels. Each is the "
+        "Forward in each dtype, and the other tasks in float32. Each is the "
         "geometric mean over the sizes and row lengths.\n\n"
     ) + grid(shown, "Function", "function", lambda r: r.dtype if r.suite == "forward" else r.task)
 
@@ -76,23 +83,22 @@ def exclusions(results):
     return folded(f"Peers excluded for a wrong answer: {len(rows)}", table(header, rows))
 
 
-def write(run, docs):
-    chart.draw(run, docs / "speed.svg")
+def write(run, data):
+    """The page and its chart go beside the file of data."""
     parts = [
+        f"# Results: {run.machine['cpu']}, {run.machine['backend']}",
+        f"`make bench` writes this page from [{data.name}]({data.name}). [Speed](../speed.md) has the "
+        "findings, the method and the meaning of †.",
         conditions(run),
-        overview(run.results),
-        losses(run.results),
-        exclusions(run.results),
-        "![Each function's float32 speed-up over its fastest peer](speed.svg)",
-        "### By function",
-        by_function(run.results),
     ]
-    for name, results in grouped(run.results, "suite").items():
-        if name not in suites.BY_FUNCTION:
+    if "forward, float32" in grouped(run.results, "group"):
+        chart.draw(run, picture := data.with_suffix(".svg"))
+        parts += [overview(run.results), losses(run.results), exclusions(run.results)]
+        parts += [f"![Each function's float32 speed-up over its fastest peer]({picture.name})"]
+        parts += ["## By function", by_function(run.results)]
+    by_suite = grouped(run.results, "suite")
+    for name in suites.NAMES:
+        if name in by_suite and name not in suites.BY_FUNCTION:
             suite = suites.load(name)
-            parts += [f"### {suite.TITLE}", suite.section(results)]
-
-    path = docs / "speed.md"
-    before, rest = path.read_text(encoding="utf-8").split(START)
-    _, after = rest.split(END)
-    path.write_text("\n\n".join([before + START, *parts, END + after]), encoding="utf-8")
+            parts += [f"## {suite.TITLE}", suite.section(by_suite[name])]
+    data.with_suffix(".md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")

@@ -37,6 +37,7 @@ class Result:
     wrong: dict[str, str] = field(default_factory=dict)
     checked: bool = True
     extra: dict[str, float] = field(default_factory=dict)
+    commit: str = ""  # Of the code that was timed.
 
     @property
     def group(self):
@@ -104,6 +105,14 @@ def contested(results):
 class Run:
     machine: dict
     results: list[Result]
+
+    def updated(self, newer):
+        """With the newer run's results in place of those for the same cases."""
+
+        def by_case(results):
+            return {(r.suite, r.task, r.label, r.dtype, r.size): r for r in results}
+
+        return Run(newer.machine, list((by_case(self.results) | by_case(newer.results)).values()))
 
     def save(self, path):
         # One result a line keeps the file small and its diffs readable.

@@ -2,7 +2,7 @@
 
 from .results import COPY, NONLIN, PER_ELEMENT, Summary, contested, grouped
 
-COLUMNS = (NONLIN, COPY, "NumPy", "PyTorch", "JAX", "ONNX Runtime", "OpenVINO")
+COLUMNS = (NONLIN, COPY, "NumPy", "PyTorch", "torch.compile", "JAX", "ONNX Runtime", "OpenVINO")
 
 
 def row(label, size, cells, names):

@@ -10,7 +10,7 @@ import functools
 import importlib
 import sys
 
-MODULES = ("numpy", "torch", "jax", "onnxruntime", "openvino")
+MODULES = ("numpy", "torch", "compiled", "jax", "onnxruntime", "openvino")
 
 
 @functools.cache
@@ -31,6 +31,11 @@ def load(name, options):
 
 def available(options):
     return [module for name in MODULES if (module := load(name, options))]
+
+
+def having(method, options):
+    """That method of each peer that has it."""
+    return [getattr(module, method) for module in available(options) if hasattr(module, method)]
 
 
 def spellings(table, case):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import nn
 
 from ..contest import Entry
-from . import spellings
+from . import spellings, written_out
 
 NAME = "JAX"
 
@@ -21,7 +21,12 @@ def unit(function):
     return gated
 
 
-TABLE = {
+def _key_from(x):
+    """The compiler could draw ahead of time from a key that is a constant."""
+    return jax.random.key(x.ravel()[0].astype(jnp.int32))
+
+
+TABLE = written_out.table(jnp, jax.lax.erf, nn.sigmoid, nn.softplus, jnp.sort, jax.lax.stop_gradient) | {
     "identity": jnp.copy,
     "relu": nn.relu,
     "relu6": nn.relu6,
@@ -46,18 +51,17 @@ TABLE = {
     "sparse_sigmoid": nn.sparse_sigmoid,
     "tanh": nn.tanh,
     "hard_tanh": nn.hard_tanh,
-    "scaled_tanh": lambda x: 1.5 * jnp.tanh(0.75 * x),
     "softplus": nn.softplus,
     "sparse_plus": nn.sparse_plus,
     "squareplus": nn.squareplus,
     "softsign": nn.soft_sign,
     "tanh_shrink": lambda x: x - jnp.tanh(x),
-    "lisht": lambda x: x * jnp.tanh(x),
     "exponential": jnp.exp,
     "step": lambda x: (x >= 0).astype(x.dtype),
     "softmax": nn.softmax,
     "softmax along": lambda axis: partial(nn.softmax, axis=axis),
     "log_softmax": nn.log_softmax,
+    "gumbel_softmax": lambda x: nn.softmax(x + jax.random.gumbel(_key_from(x), x.shape, x.dtype)),
     "softmin": lambda x: nn.softmax(-x),
     "logsumexp": partial(nn.logsumexp, axis=-1),
     "glu": nn.glu,
@@ -76,8 +80,38 @@ def configure(threads):
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def jitted(function, *arrays):
+    """The call of the jitted function on these arrays."""
+    function, arrays = jax.jit(function), jax.device_put(arrays)
+    return lambda: function(*arrays).block_until_ready()
+
+
+def _entries(case, make):
+    known = case.name in TABLE and case.x.flags.c_contiguous
+    return [Entry(NAME, make(*spellings(TABLE, case)))] if known else []
+
+
+def _pullback(function, case, grad):
+    return jitted(lambda x, grad: jax.vjp(function, x)[1](grad)[0], case.x, grad)
+
+
 def forward(case, like):
-    if case.name not in TABLE or not case.x.flags.c_contiguous:
-        return []
-    function, x = jax.jit(*spellings(TABLE, case)), jax.device_put(case.x)
-    return [Entry(NAME, lambda: function(x).block_until_ready())]
+    return _entries(case, lambda function: jitted(function, case.x))
+
+
+def gated(case, up):
+    return _entries(case, lambda function: jitted(lambda gate, up: function(gate) * up, case.x, up))
+
+
+def backward(case, grad):
+    return _entries(case, lambda function: _pullback(function, case, grad))
+
+
+def forward_and_backward(case, grad):
+    """As two calls, since in a network the gradient does not exist until the value has been used."""
+
+    def make(function):
+        there, back = jitted(function, case.x), _pullback(function, case, grad)
+        return lambda: (there(), back())[1]
+
+    return _entries(case, make)

@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from ..contest import Entry
-from . import spellings
+from . import spellings, written_out
 
 NAME = "PyTorch"
+FLAT = ("step", "hardmax")  # Autograd has no gradient for them.
 PRELU_WEIGHT = {
     dtype: torch.tensor([0.25], dtype=dtype)
     for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -31,11 +32,6 @@ def prelu_by_channel(weights):
     if weights.ndim > 1:
         return lambda x: F.prelu(x, by_dtype[x.dtype])
     return lambda x: F.prelu(x.movedim(-1, 1), by_dtype[x.dtype]).movedim(1, -1)
-
-
-def acon(x):
-    gap = 0.75 * x
-    return gap * torch.sigmoid(1.5 * gap) + 0.25 * x
 
 
 def entmax15_value(x):
@@ -61,18 +57,10 @@ class Entmax15(torch.autograd.Function):
         return roots * (grad - (roots * grad).sum(-1, keepdim=True) / roots.sum(-1, keepdim=True))
 
 
-def softpick(x):
-    top = x.amax(-1, keepdim=True)
-    gaps = (x - top).exp() - (-top).exp()
-    return gaps.relu() / (gaps.abs().sum(-1, keepdim=True) + 1e-8)
-
-
-def squash(x):
-    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return x * (length / (1 + length.square()))
-
-
-TABLE = {
+WRITTEN_OUT = written_out.table(
+    torch, torch.erf, torch.sigmoid, F.softplus, lambda x: x.sort().values, torch.Tensor.detach
+)
+TABLE = WRITTEN_OUT | {
     "identity": torch.clone,
     "relu": torch.relu,
     "relu6": F.relu6,
@@ -108,12 +96,6 @@ TABLE = {
     "shrink": F.hardshrink,
     "tanh_shrink": F.tanhshrink,
     "exponential": torch.exp,
-    "sine": lambda x: torch.sin(30 * x),
-    "gaussian": lambda x: torch.exp(-0.5 * x.square()),
-    "golu": lambda x: x * torch.exp(-torch.exp(-x)),
-    "telu": lambda x: x * torch.tanh(torch.exp(x)),
-    "star_relu": lambda x: 0.8944 * torch.relu(x).square() - 0.4472,
-    "acon": acon,
     "softmax": partial(torch.softmax, dim=-1),
     "softmax along": lambda axis: partial(torch.softmax, dim=axis),
     "log_softmax": partial(torch.log_softmax, dim=-1),
@@ -121,8 +103,6 @@ TABLE = {
     "gumbel_softmax": F.gumbel_softmax,
     "logsumexp": partial(torch.logsumexp, dim=-1),
     "entmax15": lambda x: Entmax15.apply(x),
-    "softpick": softpick,
-    "squash": squash,
     "maxout": lambda x: F.max_pool1d(x, 2),
     "crelu": lambda x: torch.cat([x, -x], -1).relu_(),
     "glu": F.glu,
@@ -130,6 +110,8 @@ TABLE = {
     "geglu": unit(F.gelu),
     "reglu": unit(torch.relu),
 }
+# The compiled peer differentiates with torch.func, which takes no Function of the older kind.
+DIFFERENTIABLE = TABLE | {name: WRITTEN_OUT[name] for name in ("entmax15", "maxout")}
 # PyTorch's own gradient has 1/6 rounded to float32, so it cannot judge float64.
 REFERENCES = TABLE | {"hard_sigmoid": lambda x: F.hardtanh(x, -3, 3) / 6 + 0.5}
 
@@ -181,7 +163,7 @@ def pullback(y, leaf, grad):
 
 
 def backward_reference(case, grad):
-    if case.name not in TABLE or not case.checkable:
+    if case.name not in TABLE or case.name in FLAT or not case.checkable:
         return None
     leaf = tensor(case.x.astype(np.float64)).requires_grad_()
     return torch.autograd.grad(
@@ -190,14 +172,14 @@ def backward_reference(case, grad):
 
 
 def backward(case, grad):
-    if case.name not in TABLE or case.name == "identity":  # Its backward hands on `grad`: no kernel runs.
+    if case.name not in TABLE or case.name in ("identity", *FLAT):  # For these, no kernel runs.
         return []
     leaf = tensor(case.x).requires_grad_()
     return [Entry(NAME, pullback(record(*spellings(TABLE, case), leaf), leaf, tensor(grad)), to_numpy)]
 
 
 def forward_and_backward(case, grad):
-    if case.name not in TABLE or case.name == "identity":
+    if case.name not in TABLE or case.name in ("identity", *FLAT):
         return []
     function, leaf, grad = spellings(TABLE, case)[0], tensor(case.x).requires_grad_(), tensor(grad)
 

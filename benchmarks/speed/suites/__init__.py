@@ -21,6 +21,7 @@ NAMES = (
     "comparison",
     "startup",
     "pytorch",
+    "models",
     "training",
     "jitted",
     "keras_layers",

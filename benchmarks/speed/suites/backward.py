@@ -1,4 +1,4 @@
-"""`backward` against PyTorch's backward kernel, alone and after the forward pass."""
+"""`backward` against eager and compiled PyTorch and jitted JAX, alone and after the forward pass."""
 
 from functools import partial
 
@@ -22,10 +22,10 @@ def measure(case, with_forward, options):
         entries = [Entry(NONLIN, both, lambda pair: pair[0]), *copies(3 * x.nbytes + 2 * grad.nbytes)]
     else:
         entries = [Entry(NONLIN, backward), *copies(2 * x.nbytes + grad.nbytes)]
-    expected = None
-    if torch := peers.load("torch", options):
-        entries += (torch.forward_and_backward if with_forward else torch.backward)(case, grad)
-        expected = torch.backward_reference(case, grad)
+    for make in peers.having("forward_and_backward" if with_forward else "backward", options):
+        entries += make(case, grad)
+    torch = peers.load("torch", options)
+    expected = torch and torch.backward_reference(case, grad)
     task = "forward + backward" if with_forward else "backward"
     return compete("backward", task, case, entries, expected, options)
 

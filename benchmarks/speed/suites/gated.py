@@ -1,4 +1,4 @@
-"""`f.gated(gate, up)` against PyTorch's `f(gate) * up`."""
+"""`f.gated(gate, up)` against `f(gate) * up` in eager and compiled PyTorch and jitted JAX."""
 
 from functools import partial
 
@@ -12,9 +12,11 @@ from ..results import NONLIN
 
 
 def measure(case, options):
-    torch, up = peers.load("torch", options), cases.normal(case.shape, case.dtype, seed=1)
+    up = cases.normal(case.shape, case.dtype, seed=1)
     entries = [Entry(NONLIN, partial(case.activation.gated, case.x, up, **case.keywords))]
-    entries += copies(3 * up.nbytes) + (torch.gated(case, up) if torch else [])
+    entries += copies(3 * up.nbytes) + [
+        entry for make in peers.having("gated", options) for entry in make(case, up)
+    ]
     value = reference(case)
     expected = None if value is None else value * up.astype(np.float64)
     return compete("gated", "gated", case, entries, expected, options)

@@ -1,6 +1,5 @@
-"""Tensors against eager PyTorch, in inference and through autograd: a sweep, then whole models."""
+"""Tensors against eager PyTorch, in inference and through autograd."""
 
-import copy
 import math
 import os
 from collections.abc import Callable
@@ -14,12 +13,12 @@ import nonlin
 
 from .. import cases, machine, peers
 from ..contest import Entry, compete
-from ..markdown import figure, folded, mean_ratio, ratio, table
+from ..markdown import figure, folded, mean_ratio, table
 from ..results import NONLIN, PER_ELEMENT, grouped
 
 TITLE = "PyTorch"
 EAGER = "PyTorch"
-INFERENCE, TRAINING, MODEL = "tensors, forward", "tensors, forward + backward", "model"
+INFERENCE, TRAINING = "tensors, forward", "tensors, forward + backward"
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 SIZE, SMALL, LARGE = 256_000, 256, 4_000_000
 SIZES = (1, 10_000, 100_000, 1_000_000, 16_000_000)
@@ -176,51 +175,6 @@ def contests(peer, cell, options):
         yield compete("pytorch", task, case, entries, expected, timing, unit)
 
 
-def models(torch):
-    """Randomly initialised, since the weights' values do not matter here. Each comes with its input."""
-    import transformers
-
-    nn = torch.nn
-    blocks = [
-        layer
-        for width in (3, 32, 32, 32)
-        for layer in (nn.Conv2d(width, 32, 3, padding=1), nn.BatchNorm2d(32), nn.Mish())
-    ]
-    yield "Mish convolutional network, 8 images", nn.Sequential(*blocks), torch.randn(8, 3, 32, 32)
-    tokens = torch.randint(1000, (1, 128))
-    gpt = transformers.GPT2Config(n_layer=2, vocab_size=1000, bos_token_id=0, eos_token_id=0)
-    bert = transformers.DistilBertConfig(n_layers=2, vocab_size=1000)
-    llama = transformers.LlamaConfig(
-        hidden_size=512, intermediate_size=1376, num_hidden_layers=2, num_attention_heads=8, vocab_size=1000
-    )
-    for title, config in ("GPT-2", gpt), ("DistilBERT", bert), ("Llama, width 512", llama):
-        yield f"{title}, 2 layers, 128 tokens", transformers.AutoModel.from_config(config), tokens
-
-
-def whole_models(torch, options):
-    def infer(model, x):
-        with torch.inference_mode():
-            return model.eval()(x)
-
-    @torch.enable_grad()
-    def train(model, x, optimiser):
-        optimiser.zero_grad()
-        y = model.train()(x)
-        getattr(y, "last_hidden_state", y).square().mean().backward()
-        optimiser.step()
-
-    for label, model, x in models(torch):
-        pair = {NONLIN: nonlin.torch.accelerate(copy.deepcopy(model)), EAGER: model}
-        case = SimpleNamespace(label=label, dtype="float32", shape=x.shape)
-        for task in "inference", "training step":
-            entries = []
-            for who, m in pair.items():
-                step = partial(train, m, x, torch.optim.SGD(m.parameters(), lr=1e-6))
-                entries.append(Entry(who, partial(infer, m, x) if task == "inference" else step))
-            timing = replace(options, rounds=min(options.rounds, 5))
-            yield compete("pytorch", f"{MODEL}, {task}", case, entries, None, timing, unit="us/call")
-
-
 def run(options):
     if not (peer := peers.load("torch", options)):
         return
@@ -233,9 +187,6 @@ def run(options):
             results = [result for cell in sweep(peer, timing) for result in contests(peer, cell, timing)]
         for members in grouped(results, "group").values():
             yield from members
-    if not options.only:
-        with threads(peer.torch, options.threads):
-            yield from whole_models(peer.torch, options)
 
 
 def part(index):
@@ -256,15 +207,10 @@ def speedups(results):
 
 
 def section(results):
-    whole = [result for result in results if result.task.startswith(MODEL)]
-    tables = grouped([result for result in results if result not in whole], part(0))
+    tables = grouped(results, part(0))
     small = [
         [name, *(" / ".join(figure(result.least(who)) for result in members) for who in (NONLIN, EAGER))]
         for name, members in grouped(tables.pop("small"), part(1)).items()
-    ]
-    models = [
-        [r.label, r.task.partition(", ")[2], *(figure(r.least(w) / 1e3) for w in (NONLIN, EAGER)), ratio(r)]
-        for r in whole
     ]
     return "\n\n".join(
         [
@@ -272,7 +218,5 @@ def section(results):
             f"table says otherwise, tensors are float32 with about {SIZE:,} elements, in rows of 1,000.",
             *(folded(title, speedups(members)) for title, members in tables.items()),
             folded(f"Microseconds for {SMALL} elements", table(["", NONLIN, EAGER], small)),
-            "Whole models after `accelerate`, in milliseconds:",
-            table(["Model", "", NONLIN, EAGER, "Speed-up"], models),
         ]
     )
