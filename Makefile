@@ -3,7 +3,7 @@ MARKS ?= slow or not slow
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo backprop gallery test test-slow test-gpu test-windows test-arm lint bench bench-gpu accuracy
+.PHONY: demo backprop gallery stubs test test-slow test-gpu test-windows test-arm lint bench bench-gpu accuracy
 
 demo: .venv/demo.installed
 	$(BIN)/python -m nonlin compare digits --report build/demo/digits.html
@@ -15,6 +15,9 @@ backprop: .venv/demo.installed
 
 gallery: .venv/demo.installed
 	$(BIN)/python -m tools.gallery
+
+stubs: .venv/test.installed
+	$(BIN)/python -m tools.stubs
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest -q -n auto --dist loadgroup

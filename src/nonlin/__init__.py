@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nonlin import ops
+from nonlin.adapters.importing import when_imported as _when_imported
 from nonlin.backends.cpu.threads import get_num_threads, set_num_threads
 from nonlin.backends.selection import backend
 from nonlin.catalogue import get, names
@@ -29,19 +30,11 @@ __all__ = [
     "set_num_threads",
 ]
 
-if TYPE_CHECKING:  # Editors cannot run the registry, so they read the families themselves.
-    from nonlin.catalogue.capsules import *  # noqa: F403
-    from nonlin.catalogue.gated import *  # noqa: F403
-    from nonlin.catalogue.learnable import *  # noqa: F403
-    from nonlin.catalogue.rectifiers import *  # noqa: F403
-    from nonlin.catalogue.resizing import *  # noqa: F403
-    from nonlin.catalogue.rowwise import *  # noqa: F403
-    from nonlin.catalogue.self_gated import *  # noqa: F403
-    from nonlin.catalogue.shrinking import *  # noqa: F403
-    from nonlin.catalogue.sigmoids import *  # noqa: F403
-    from nonlin.catalogue.smooth import *  # noqa: F403
-    from nonlin.catalogue.sparse import *  # noqa: F403
-    from nonlin.catalogue.waves import *  # noqa: F403
+if TYPE_CHECKING:  # Editors cannot run the registry, so they read a stub that is made from it.
+    from nonlin import keras as keras
+    from nonlin import sklearn as sklearn
+    from nonlin import torch as torch
+    from nonlin.catalogue.exported import *  # noqa: F403
     from nonlin.comparison import compare as compare
     from nonlin.comparison import load as load
     from nonlin.comparison import study as study
@@ -63,3 +56,12 @@ else:
         if name in _FUNCTIONS:
             return getattr(importlib.import_module(_FUNCTIONS[name]), name)
         raise AttributeError(f"module 'nonlin' has no attribute {name!r}{_advice_on_name(name)}")
+
+
+def _register_with_keras(keras: Any) -> None:
+    """Keras loads a file only if the classes that it names are registered. Keras 2 has no `Operation`."""
+    if hasattr(keras, "Operation"):
+        importlib.import_module("nonlin.keras")
+
+
+_when_imported("keras", _register_with_keras)

@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from nonlin.facts.breaks import Break, Points, find_breaks, fixed
-from nonlin.facts.naming import elementwise_by_label
+from nonlin.facts.naming import as_list, elementwise_by_label
 from nonlin.function import Activation
 
 # Okabe and Ito's colours stay apart for colour-blind readers. Dashes reveal a curve under another.
@@ -32,6 +32,7 @@ STYLE: Any = {
     "grid.alpha": 0.3,
     "legend.frameon": False,
 }
+_DERIVATIVES = ("Derivative", "Second derivative", "Third derivative")
 _SAMPLES = 2_001
 _HIGHEST = 1e300  # Matplotlib's own arithmetic overflows on larger values.
 
@@ -49,34 +50,42 @@ class Curve(NamedTuple):
 
 def plot(
     activations: str | Activation | Iterable[str | Activation],
+    *more: str | Activation | tuple[float, float],
     xlim: tuple[float, float] = (-5, 5),
-    *,
+    order: int = 1,
     path: str | os.PathLike[str] | None = None,
 ) -> Figure:
-    """A figure of the values and the derivatives, side by side.
+    """A figure of the values and, beside them, the derivatives up to `order`.
 
-    Below them are a zoomed view of the two most alike, where they differ, and their difference.
-    `path` also saves it, in the format that its extension names.
+    The functions come in a list or one by one. Below them are a zoomed view of the two most alike, where they
+    differ, and their difference. `path` also saves it, in the format that its extension names.
     """
     from matplotlib import pyplot
 
+    listed: list[Any] = [activations, *more]
+    if more and not isinstance(listed[-1], str | Activation):  # xlim may be given by position too.
+        xlim = listed.pop()
+    if order not in range(1, len(_DERIVATIVES) + 1):
+        raise ValueError(f"order must be from 1 to {len(_DERIVATIVES)}, not {order!r}")
     if len(xlim) != 2 or not (math.isfinite(xlim[1] - xlim[0]) and xlim[0] < xlim[1]):
         raise ValueError(f"xlim must be two finite numbers, the lower first, not {tuple(xlim)}")
-    curves = make_curves(activations, xlim)
+    curves = make_curves([function for group in listed for function in as_list(group)], xlim)
     if path is not None and Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"the picture's name must end in .png, .svg or .pdf, unlike {os.fspath(path)!r}")
     twins = _closest_pair(curves, xlim)
     with mpl.rc_context(STYLE):
-        figure = pyplot.figure(figsize=(10, 7.6 if twins else 4.2), layout="constrained")
-        values, slopes, *below = np.ravel(figure.subplots(2 if twins else 1, 2))
+        figure = pyplot.figure(figsize=(6 + 4 * order, 7.6 if twins else 4.2), layout="constrained")
+        rows = figure.add_gridspec(2 if twins else 1)
+        values, *slopes = np.ravel(rows[0].subgridspec(1, 1 + order).subplots())
         lines = [draw(values, curve, xlim) for curve in curves]
-        for curve in curves:
-            draw(slopes, curve, xlim, order=1)
         values.set(title="Value", xlabel="x", ylabel="f(x)")
-        slopes.set(title="Derivative", xlabel="x", ylabel="f'(x)")
+        for primes, (axes, title) in enumerate(zip(slopes, _DERIVATIVES, strict=False), 1):
+            for curve in curves:
+                draw(axes, curve, xlim, primes)
+            axes.set(title=title, xlabel="x", ylabel="f" + "'" * primes + "(x)")
         values.legend(lines, [curve.name for curve in curves], ncols=1 + len(curves) // 9)
         if twins:
-            _show_difference(twins, xlim, values, *below)
+            _show_difference(twins, xlim, values, *np.ravel(rows[1].subgridspec(1, 2).subplots()))
         elif len(curves) > 1:
             figure.suptitle("These functions have the same values on this range")
         if path is not None:
@@ -100,9 +109,10 @@ def draw(axes: Axes, curve: Curve, xlim: tuple[float, float], order: int = 0) ->
     gaps = [point for point in curve.breaks if point.is_jump or (order and point.is_kink)]
     gaps = [point for point in gaps if xlim[0] <= point.x <= xlim[1]]
     x = _samples(curve.breaks, xlim)
-    (line,) = axes.plot(
-        x, _cut(x, curve.function.derivative(x, order), gaps), label=curve.name, **curve.style
-    )
+    y = _cut(x, curve.function.derivative(x, order), gaps)
+    if order > 1:  # A higher derivative may jump where the slope does not, and is not joined up there.
+        y, gaps = _without_jumps(y), []
+    (line,) = axes.plot(x, y, label=curve.name, **curve.style)
     colour = curve.style["color"]
     for point in gaps[:100]:
         left, at, right = point.slopes if order else point.values
@@ -121,6 +131,14 @@ def _samples(breaks: list[Break], xlim: tuple[float, float]) -> Points:
 
 def _cut(x: Points, y: Points, gaps: list[Break]) -> Points:
     return np.where(np.isin(x, [point.x for point in gaps]) | (np.abs(y) > _HIGHEST), np.nan, y)
+
+
+def _without_jumps(y: Points) -> Points:
+    """A step counts as a jump if it is far larger than those on both sides of it."""
+    steps = np.nan_to_num(np.abs(np.diff(y)))
+    beside = np.pad(steps, 2, mode="edge")
+    is_jump = (steps > 20 * np.maximum(beside[:-4], beside[4:])) & (steps > steps.max() / 100)
+    return np.where(np.append(is_jump, False), np.nan, y)
 
 
 def _difference(pair: tuple[Curve, Curve], xlim: tuple[float, float]) -> tuple[Points, Points]:

@@ -152,3 +152,21 @@ def test_no_source_file_and_no_framework_is_needed():
         print(sorted({"scipy", "torch", "jax", "keras", "sklearn", "pandas", "ml_dtypes"} & set(sys.modules)))
     """
     assert run_python(script).splitlines() == ["0.0", "[]"]
+
+
+def test_activations_are_equal_if_their_formulas_and_parameters_are():
+    def made():
+        twice = nonlin.activation(lambda x, a=1.0: a * x)
+        return [
+            *(nonlin.swish, nonlin.silu, nonlin.swish.learning("beta"), nonlin.softmax.with_params(axis=0)),
+            *(
+                nonlin.swish.with_params(beta=beta)
+                for beta in (2, 0.0, -0.0, np.ones(2), np.ones((1, 2)), [1, 2])
+            ),
+            nonlin.rational.with_params(numerator=(1, 2, 3, 4, 5, 6)),
+        ], twice
+
+    (first, own), (second, other) = made(), made()
+    assert [[a == b for b in second] for a in first] == np.eye(len(first), dtype=bool).tolist()
+    assert len({*first, *second}) == len(first)
+    assert own.with_params(a=1) == own != other and nonlin.swish != "swish"

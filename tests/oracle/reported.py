@@ -1,4 +1,4 @@
-"""Inputs on which other libraries were reported wrong, from a file kept beside the repository."""
+"""Inputs on which other libraries were reported wrong, with their exact answers."""
 
 import json
 from dataclasses import replace
@@ -11,11 +11,8 @@ from .elementwise import ELEMENTWISE
 from .formats import DTYPES, cast
 from .rowwise import ROWWISE
 
-_FILE = Path(__file__).resolve().parents[3] / "shared" / "cases.json"
 _ORDERS = {"value": 0, "derivative": 1, "second_derivative": 2}
-
-# Without the file, pytest skips the tests that are parametrised on this.
-CASES = json.loads(_FILE.read_text()) if _FILE.exists() else []
+CASES = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
 
 
 def _numbers(entries):

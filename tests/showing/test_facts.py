@@ -151,6 +151,8 @@ def test_list_and_show():
     listed = [line.split()[0] for line in command("list").stdout.splitlines()[1:]]
     assert listed == nonlin.names()
     assert "-0.308843 at -1.192431" in command("show", "Mish").stdout
+    both = command("show", "mish", "swish").stdout
+    assert both.index("-0.308843 at") < both.index("-0.278465 at")
     wrong = command("show", "mush")
     assert (wrong.exit_code, wrong.stderr) == (
         1,

@@ -74,3 +74,19 @@ def test_the_command_writes_png_and_svg_and_replaces_nothing_unasked(tmp_path, m
 def test_a_mistake_gets_one_line(arguments, message):
     run = command("plot", *arguments.split())
     assert run.exit_code == 1 and message in run.stderr and run.stderr.count("\n") == 1
+
+
+def test_functions_come_in_a_list_or_one_by_one_and_xlim_may_follow_them():
+    for figure in nonlin.plot("mish", "relu", (-2, 1)), nonlin.plot(["mish", "relu"], (-2, 1)):
+        values = figure.axes[0]
+        assert [text.get_text() for text in values.get_legend().texts] == ["mish", "relu"]
+        assert values.get_xlim() == (-2, 1)
+
+
+def test_a_second_derivative_is_drawn_and_not_joined_across_its_jump():
+    x, y = nonlin.plot("elu", order=2).axes[2].lines[0].get_data()
+    drawn = ~np.isnan(y)
+    np.testing.assert_allclose(y[drawn & (x != 0)], np.where(x < 0, np.exp(x), 0)[drawn & (x != 0)])
+    assert 1 <= (~drawn).sum() <= 2 and np.abs(x[~drawn]).max() < 1e-6
+    with pytest.raises(ValueError, match="order must be from 1 to 3"):
+        nonlin.plot("elu", order=0)

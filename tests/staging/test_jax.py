@@ -257,3 +257,14 @@ def test_the_manual_page():
         nonlin.swish.backward(1.0, np.array(page["x"]), beta=1.5, wrt="beta")
     )
     assert page["grads"]["layers"][0]["kernel"][...].all()
+
+
+@on_jax
+def test_an_equal_activation_as_a_static_argument_is_not_traced_again():
+    import jax
+
+    traced = []
+    run = jax.jit(lambda f, x: traced.append(f) or f(x), static_argnums=0)
+    for beta in 2, 2.0, np.float32(2), 3:
+        assert run(nonlin.swish.with_params(beta=beta), 1.0) == pytest.approx(1 / (1 + np.exp(-beta)))
+    assert len(traced) == 2

@@ -195,16 +195,14 @@ def _run(script, backend, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("imports", ["nonlin, keras", pytest.param("keras, nonlin", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("imports", ["nonlin, keras", "keras, nonlin"])
 def test_fresh_processes_save_and_load(imports, tmp_path):
     path, show = tmp_path / "m.keras", "print(m(keras.ops.ones((1, 2))).tolist())"
     layers = "[keras.Input((2,)), keras.layers.Dense(2, activation=nonlin.swish.with_params(beta=3))]"
     saved = _run(
         f"import sys, {imports}; m = keras.Sequential({layers}); m.save(sys.argv[1]); {show}", "jax", path
     )
-    load = (
-        f"import sys, keras, nonlin.keras; m = keras.saving.load_model(sys.argv[1], safe_mode=True); {show}"
-    )
+    load = f"import sys, {imports}; m = keras.saving.load_model(sys.argv[1], safe_mode=True); {show}"
     assert _run(load, "jax", path) == saved
     with zipfile.ZipFile(path) as archive:
         stored = json.loads(archive.read("config.json"))["config"]["layers"][1]["config"]["activation"]

@@ -13,8 +13,6 @@ from nonlin.adapters.staging.shapes import shape_of
 from nonlin.backends.shapes import half_length
 from nonlin.graph.program import Program, Role
 
-to_numpy = keras.ops.convert_to_numpy
-
 
 def register(kind: Any) -> None:
     """One public name for every kind of Activation, so that no file depends on where a class lives."""

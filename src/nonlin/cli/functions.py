@@ -29,12 +29,17 @@ def list_functions(context: typer.Context, imports: Imports = None) -> None:
 
 def show(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(help="Such as mish, or swish:beta=2.")],
+    names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
     imports: Imports = None,
 ) -> None:
-    """Show a function's formula, derivative, parameters, range, minimum, kinks and gain."""
+    """Show each function's formula, derivative, parameters, range, minimum, kinks and gain."""
     with output.plain_errors():
-        facts = describe(Formulas(context, imports).get(name))
+        sheets = [_sheet(function) for function in Formulas(context, imports).listed(",".join(names))]
+    output.show(Group(*[part for sheet in sheets for part in ("", sheet)][1:]))
+
+
+def _sheet(function: nonlin.Activation) -> Group:
+    facts = describe(function)
     table = Table(
         Column(style="bold", no_wrap=True),
         Column(overflow="fold"),
@@ -44,13 +49,14 @@ def show(
     )
     for heading, text in facts.rows().items():
         table.add_row(heading, Text(text))
-    output.show(Group(Text(facts.name, "bold"), Text(f"{facts.summary} {facts.remarks}"), "", table))
+    return Group(Text(facts.name, "bold"), Text(f"{facts.summary} {facts.remarks}"), "", table)
 
 
 def plot(
     context: typer.Context,
     names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
     xlim: Annotated[tuple[float, float], typer.Option(metavar="LOW HIGH", help="The range of x.")] = (-5, 5),
+    order: Annotated[int, typer.Option(help="The highest derivative to draw, up to 3.")] = 1,
     path: Annotated[
         Path | None,
         typer.Option(
@@ -72,7 +78,7 @@ def plot(
     with output.plain_errors():
         path = path or _unused(re.sub(r"[^\w.]+", "-", "-".join(names))[:80])
         output.check_destination(path)
-        plotting.plot(Formulas(context, imports).listed(",".join(names)), xlim, path=path)
+        plotting.plot(Formulas(context, imports).listed(",".join(names)), xlim=xlim, order=order, path=path)
     output.say(f"Wrote {path}")
 
 

@@ -7,7 +7,7 @@ import inspect
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from sys import modules
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, TypeVar
 
 from numpy import ndarray
 
@@ -21,6 +21,12 @@ from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
 from nonlin.function.vectors import operand_names, stacked
+from nonlin.graph.caching import cached_property
+
+# For type checkers: a result has the type of x, except that a list gives an ndarray.
+Array = TypeVar("Array")
+Listed: TypeAlias = list[Any] | tuple[Any, ...]
+Floats: TypeAlias = "ndarray[Any, Any]"
 
 _REPEATING = ("backward", "gated_backward", "derivative")  # These must draw what the call drew.
 
@@ -30,6 +36,18 @@ def _has_state(rng: Any) -> bool:
     return rng is None or any(
         kind.__name__.endswith(("Generator", "RandomState")) for kind in type(rng).__mro__
     )
+
+
+def _comparable(value: Any) -> Any:
+    """Numbers and ndarrays count by value. A tensor or a generator may change, so it counts by identity."""
+    if isinstance(value, tuple):
+        return tuple(map(_comparable, value))
+    if isinstance(value, ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if is_choice(value):
+        return type(value), value
+    # Unlike the numbers, their texts tell -0.0 from 0.0, and are equal for NaN.
+    return repr(value).removesuffix(".0") if isinstance(value, int | float) else id(value)
 
 
 class Activation(Parameterised, Recordable):
@@ -213,16 +231,26 @@ class Activation(Parameterised, Recordable):
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         return self  # Being a descriptor is what makes help() show it as a function, with its signature.
 
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        settings = sorted((name, _comparable(value)) for name, value in self._settings.items())
+        return type(self), self._formula, frozenset(self.learned), tuple(settings)
+
+    def __eq__(self, other: object) -> bool:
+        """The same formula with the same parameters. JAX traces again for a static argument that is not
+        equal."""
+        return self is other or (isinstance(other, Activation) and self._identity == other._identity)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
     def __repr__(self) -> str:
         changes = ", ".join(f"{name}={value!r}" for name, value in self._overrides.items())
         marks = f".learning({', '.join(map(repr, self.learned))})" if self.learned else ""
         return (f"{self.name}.with_params({changes})" if changes else self.name) + marks
 
     def get_config(self) -> dict[str, Any]:
-        """What Keras saves. It asks before it looks the class up, so this registers it in time."""
-        from nonlin.adapters.keras import register
-
-        register(Activation)
+        """What Keras saves."""
         return config.to_config(self)
 
     from_config = staticmethod(config.from_config)

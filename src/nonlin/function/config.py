@@ -26,9 +26,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(entry) for entry in value]
     if not isinstance(value, np.ndarray):
-        from nonlin.adapters.keras import to_numpy
+        import keras
 
-        value = to_numpy(value)
+        value = keras.ops.convert_to_numpy(value)
     array = np.asarray(value)
     return array.astype(bool if array.dtype == bool else float).tolist()
 

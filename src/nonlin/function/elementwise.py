@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, ParamSpec
+from typing import Any, ClassVar, Generic, ParamSpec, overload
 
 import numpy as np
 
 from nonlin.adapters.dispatch import unrecorded
-from nonlin.function.base import Activation
+from nonlin.function.base import Activation, Array, Floats, Listed
 from nonlin.function.formula import Formula
 from nonlin.function.trace import Trace, X, parameter, trace_of
 from nonlin.function.variant import Variant
@@ -35,6 +35,12 @@ class Elementwise(Activation, Generic[P]):
     kind = "elementwise"
     _options: ClassVar[Mapping[str, Any]] = {"subgradient": None}
 
+    @overload
+    def __call__(self, x: Listed, out: Any = None, *positional: P.args, **params: P.kwargs) -> Floats: ...
+    @overload
+    def __call__(self, x: float, out: Any = None, *positional: P.args, **params: P.kwargs) -> float: ...
+    @overload
+    def __call__(self, x: Array, out: Any = None, *positional: P.args, **params: P.kwargs) -> Array: ...
     def __call__(self, x: Any = ..., out: Any = None, *positional: P.args, **params: P.kwargs) -> Any:
         if x is Ellipsis:
             self._refuse_missing_input(params)

@@ -1,12 +1,13 @@
 """Gated units: one half of an axis, through an activation, times the other half."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 from numpy import ndarray
 
 from nonlin.adapters.dispatch import adapter_for, is_recorded, record
 from nonlin.backends.planner import Halves
+from nonlin.function.base import Array, Floats, Listed
 from nonlin.function.rowwise import AlongAxis
 
 
@@ -21,6 +22,10 @@ class GatedUnit(AlongAxis):
         named = dict(zip(self._halves, adapter_for(x).halves(x, axis), strict=True))
         return named["gate"], named["up"]
 
+    @overload
+    def __call__(self, x: Listed, axis: Any = ..., *, out: Any = None, **params: Any) -> Floats: ...
+    @overload
+    def __call__(self, x: Array, axis: Any = ..., *, out: Any = None, **params: Any) -> Array: ...
     def __call__(self, x: Any = ..., axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
         if x is Ellipsis:
             self._refuse_missing_input(params if axis is Ellipsis else {"axis": axis, **params})

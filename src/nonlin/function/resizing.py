@@ -2,16 +2,21 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 from nonlin.adapters.dispatch import adapter_for, is_recorded, record
 from nonlin.backends.planner import Halves
+from nonlin.function.base import Array, Floats, Listed
 from nonlin.function.rowwise import AlongAxis
 
 
 class Resizing(AlongAxis):
     kind = "resizing"
 
+    @overload
+    def __call__(self, x: Listed, axis: Any = ..., *, out: Any = None, **params: Any) -> Floats: ...
+    @overload
+    def __call__(self, x: Array, axis: Any = ..., *, out: Any = None, **params: Any) -> Array: ...
     def __call__(self, x: Any, axis: int | Any = ..., *, out: Any = None, **params: Any) -> Any:
         return self._apply((x,), self._axis(axis), params, out)
 

@@ -1,9 +1,9 @@
 """Activations that work along one axis."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
-from nonlin.function.base import Activation
+from nonlin.function.base import Activation, Array, Floats, Listed
 
 _VALUE, _BACKWARD = ("value",), ("backward", None)
 
@@ -39,6 +39,10 @@ class Rowwise(AlongAxis):
             raise TypeError(f"axis must be an integer, a tuple of integers or None, not {value!r}") from None
         return axes[0] if len(axes) == 1 else axes
 
+    @overload
+    def __call__(self, x: Listed, axis: Any = ..., *, out: Any = None, **params: Any) -> Floats: ...
+    @overload
+    def __call__(self, x: Array, axis: Any = ..., *, out: Any = None, **params: Any) -> Array: ...
     def __call__(
         self, x: Any = ..., axis: int | tuple[int, ...] | Any = ..., *, out: Any = None, **params: Any
     ) -> Any:

@@ -1,4 +1,4 @@
-"""Keras 3, on any back end. Importing this package lets Keras load models that hold Activations."""
+"""Keras 3, on any back end. nonlin imports this as soon as Keras is loaded, to register its classes."""
 
 from nonlin.adapters.keras import register
 from nonlin.function import Activation

@@ -85,7 +85,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def _probabilities(self, sums: Array) -> Array:
         if self.out_activation_ == "logistic":
-            return sigmoid(_for_both_classes(sums))  # type: ignore[no-any-return]
+            return sigmoid(_for_both_classes(sums))
         outputs = softmax(sums) if self.out_activation_ == "softmax" else self._activate_output(sums)
         return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
 

@@ -1,54 +1,19 @@
 """Lets skl2onnx convert nonlin's MLPs as it does scikit-learn's, in a Pipeline too."""
 
-import importlib.abc
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from nonlin.adapters.importing import when_imported
 from nonlin.function.export import write_layers
 from nonlin.sklearn.classifier import MLPClassifier
 from nonlin.sklearn.regressor import MLPRegressor
 
-_PACKAGE = "skl2onnx"
-
 
 def register() -> None:
-    """skl2onnx finds a converter by the estimator's class, and has no way to be told of one before it loads.
-
-    Importing it here would slow everyone's start by a second, so the converters go in when it is imported.
-    """
-    if sys.modules.get(_PACKAGE):
-        _add_converters(sys.modules[_PACKAGE])
-    else:
-        sys.meta_path.insert(0, _AfterImport())
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Finds skl2onnx where Python would, and adds the converters once it has run."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if name != _PACKAGE:
-            return None
-        others = (finder for finder in sys.meta_path if not isinstance(finder, _AfterImport))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and spec.loader is not None:
-            spec.loader = _ThenAdding(spec.loader)
-        return spec
-
-
-class _ThenAdding(importlib.abc.Loader):
-    def __init__(self, loader: importlib.abc.Loader) -> None:
-        self._loader = loader
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__ is not None
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _add_converters(module)
+    """skl2onnx finds a converter by the estimator's class. Importing it here would slow every start by a
+    second."""
+    when_imported("skl2onnx", _add_converters)
 
 
 def _add_converters(skl2onnx: Any) -> None:
