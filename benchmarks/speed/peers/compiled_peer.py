@@ -23,7 +23,9 @@ def compiled(function):
     def call(*tensors):
         return function(*tensors)
 
-    return torch.compile(FunctionType(call.__code__.replace(), globals(), closure=call.__closure__), fullgraph=True)
+    return torch.compile(
+        FunctionType(call.__code__.replace(), globals(), closure=call.__closure__), fullgraph=True
+    )
 
 
 @functools.cache
