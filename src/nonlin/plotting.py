@@ -76,7 +76,7 @@ def plot(
     with mpl.rc_context(STYLE):
         figure = pyplot.figure(figsize=(6 + 4 * order, 7.6 if twins else 4.2), layout="constrained")
         rows = figure.add_gridspec(2 if twins else 1)
-        values, *slopes = np.ravel(rows[0].subgridspec(1, 1 + order).subplots())
+        values, *slopes = rows[0].subgridspec(1, 1 + order).subplots(squeeze=False)[0]
         lines = [draw(values, curve, xlim) for curve in curves]
         values.set(title="Value", xlabel="x", ylabel="f(x)")
         for primes, (axes, title) in enumerate(zip(slopes, _DERIVATIVES, strict=False), 1):
@@ -85,7 +85,7 @@ def plot(
             axes.set(title=title, xlabel="x", ylabel="f" + "'" * primes + "(x)")
         values.legend(lines, [curve.name for curve in curves], ncols=1 + len(curves) // 9)
         if twins:
-            _show_difference(twins, xlim, values, *np.ravel(rows[1].subgridspec(1, 2).subplots()))
+            _show_difference(twins, xlim, values, *rows[1].subgridspec(1, 2).subplots(squeeze=False)[0])
         elif len(curves) > 1:
             figure.suptitle("These functions have the same values on this range")
         if path is not None:
