@@ -117,3 +117,20 @@ def test_predicting_does_not_keep_an_estimator_alive():
     del model
     gc.collect()
     assert weights() is None
+
+
+def test_one_intercept_for_a_whole_layer():
+    X, y = problem("multiclass")
+    models = [estimator(module, "multiclass").fit(X, y) for module in (nonlin.sklearn, neural_network)]
+    for model in models:
+        model.intercepts_[0] = 0.5
+    assert_same_predictions(*models, X)
+
+
+def test_a_subclass_that_cannot_be_hashed():
+    class Unhashable(MLPRegressor):
+        __hash__ = None
+
+    X, y = problem("regression")
+    first, second = (kind(max_iter=1, random_state=0).fit(X, y) for kind in (Unhashable, MLPRegressor))
+    assert_array_equal(first.predict(X), second.predict(X))

@@ -131,8 +131,11 @@ def variant(libraries, label, dtype, options):
     calls = {"fit": (X, y), "predict": (X,), "partial_fit": (X[:32], y[:32])}
     for method in ("fit", "predict") if label == "lbfgs" else calls:
         entries = [Entry(name, partial(getattr(m, method), *calls[method])) for name, m in models.items()]
-        times = {name: milliseconds(s) for name, s in interleave(entries, options).items()}
+        # Checked before the timing, which calls a quick partial_fit more often than a slow one.
+        for entry in entries:
+            entry.call()
         wrong = faults(*(model.loss_ for model in models.values()))
+        times = {name: milliseconds(s) for name, s in interleave(entries, options).items()}
         yield Result("mlp", method, label, dtype, rows, "ms", times, wrong)
 
 

@@ -1,5 +1,6 @@
 """A fitted estimator's attributes as a Network, and its predictions."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ _FEWEST_ROWS = 1024
 
 # Each estimator's latest network, with what it was made from. It is kept here because predicting must not
 # change an estimator, nor add to its pickle.
-_latest: weakref.WeakKeyDictionary[Any, tuple[list[Any], Network]] = weakref.WeakKeyDictionary()
+_latest: dict[int, tuple[list[Any], Network, object]] = {}  # By id, since a subclass may not be hashable.
 
 
 def network_of(
@@ -28,10 +29,14 @@ def network_of(
     """A random activation acts as its mean. Weights that were typed as lists or integers are copied."""
     dtype = dtype_of(coefs)
     steady = [f.with_params(training=False) if is_random(f) else f for f in hidden]
-    return Network(
-        (np.asarray(coef, dtype).T, np.asarray(intercept, dtype).reshape(-1), activation)
-        for coef, intercept, activation in zip(coefs, intercepts, [*steady, last], strict=True)
-    )
+    layers = []
+    for coef, intercept, activation in zip(coefs, intercepts, [*steady, last], strict=True):
+        weight, bias = np.asarray(coef, dtype).T, np.asarray(intercept, dtype).reshape(-1)
+        # As in scikit-learn, one number serves all the units.
+        layers.append(
+            (weight, np.broadcast_to(bias, len(weight)) if bias.size == 1 < len(weight) else bias, activation)
+        )
+    return Network(layers)
 
 
 def sums_network(
@@ -39,14 +44,15 @@ def sums_network(
 ) -> Network:
     """Without the output activation. Making it anew would take longer than predicting a few rows does."""
     parts = [*coefs, *intercepts, *hidden]
-    earlier, network = _latest.get(estimator, ((), None))
+    earlier, network, _ = _latest.get(key := id(estimator), ((), None, None))
     if network and len(earlier) == len(parts) and all(map(operator.is_, earlier, parts)):
         return network
     network, dtype = network_of(coefs, intercepts, hidden, None), dtype_of(coefs)
     if all(
         type(a) is np.ndarray and a.dtype == dtype for a in (*coefs, *intercepts)
     ):  # A copy could go stale.
-        _latest[estimator] = parts, network
+        forget = functools.partial(_latest.pop, key)
+        _latest[key] = parts, network, weakref.ref(estimator, forget)
     return network
 
 
