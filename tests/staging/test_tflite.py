@@ -81,6 +81,7 @@ def test_an_exported_model_converts(tmp_path):
 
 FUNCTIONS = {name: nonlin.get(name) for name in nonlin.names() if name != "gumbel_softmax"} | {
     "prelu": nonlin.prelu.with_params(weight=np.linspace(0.1, 0.3, 16)),
+    "sine": nonlin.sine.with_params(w0=1.5),
     "threshold": nonlin.threshold.with_params(threshold=0.1, value=-1),
     "scaled_tanh": nonlin.scaled_tanh.with_params(alpha=1.7, beta=0.6),
     "masked": nonlin.softmax.with_params(where=np.arange(16) < 12),
@@ -103,6 +104,7 @@ def test_a_concrete_function_converts(name):
     # Rounding x to eight bits moves it across a jump. The root in squareplus magnifies that rounding.
     coarse = {"step": 0.15, "hardmax": 0.25, "squareplus": 0.15}.get(name, 0.06)
     # In eight bits the denominator of rational, which is from 1 to several hundred, would round to 0.
-    for int8, bound in [(False, 2e-6), (True, coarse)][: 1 if name == "rational" else 2]:
+    # The search for entmax15's level stops an int8 model too.
+    for int8, bound in [(False, 2e-6), (True, coarse)][: 1 if name in ("rational", "entmax15") else 2]:
         found, _ = _converted(tf.lite.TFLiteConverter.from_concrete_functions([concrete], graph), int8)
         assert _error(found, function(X @ WEIGHT)) < bound

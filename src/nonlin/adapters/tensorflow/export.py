@@ -49,6 +49,16 @@ def standard_operator(step: Step, numbers: Numbers) -> Callable[..., Any] | None
             return lambda x: x * tf.nn.relu6(x + 3) * (1 / 6)
         case (("leaky_relu" | "prelu"), (float(slope),)):
             return lambda x, _: tf.nn.leaky_relu(x, slope)
+        case "sine", (float(w0),):
+            return lambda x, _: tf.sin(w0 * x)
+        case "golu", ():  # Below the bound the gate is under 1e-7.
+            return lambda x: x * tf.exp(-tf.exp(tf.minimum(-x, 2.8)))
+        case "telu", ():  # Above the bound the gate rounds to 1.
+            return lambda x: x * tf.tanh(tf.exp(-tf.maximum(-x, -2.2)))
+        case "maxout", ():
+            return lambda x: tf.reduce_max(x, step.axis, keepdims=True)
+        case "squash", ():
+            return functools.partial(_squash, axis=step.axis)
         case "softmax", ():
             return lambda x: tf.nn.softmax(x, step.axis)
         case "softmax", (None,):
@@ -66,6 +76,12 @@ def _hardmax(x: Any) -> Any:
     """Not by one_hot or a cast, to which the quantiser gives a wrong scale."""
     first = tf.expand_dims(tf.argmax(x, -1, tf.int32), -1)
     return tf.where(tf.equal(tf.range(tf.shape(x)[-1]), first), tf.ones((), x.dtype), tf.zeros((), x.dtype))
+
+
+def _squash(x: Any, axis: int | None) -> Any:
+    """Without the guards against overflow, whose constants would ruin a quantised range."""
+    square = tf.reduce_sum(x * x, axis, keepdims=True)
+    return x * (tf.sqrt(square) / (1 + square))
 
 
 def _masked_softmax(x: Any, mask: Any, axis: int | None) -> Any:

@@ -34,5 +34,6 @@ def towards_level_of_squares(precision: Precision, x: Node, guess: Node) -> Node
     """Newton's step for the length of max(x - t, 0). That is convex in t, so no step ends above the level."""
     above = p.where(x > guess, x - guess, 0)
     length, total = p.sqrt(p.row_sum(above * above)), p.row_sum(above)
-    step = (length - 1) * length / total * (1 - 8 * precision.eps)  # Nor does one by its rounding.
-    return p.where(total > 0, guess + step, guess)
+    # Near the level the total is at least 1, but in a row that is all masked it is 0.
+    step = (length - 1) * length / p.where(total < 0.5, 0.5, total)
+    return guess + step * (1 - 8 * precision.eps)  # So that rounding cannot carry it above the level.
