@@ -114,6 +114,7 @@ TABLE = WRITTEN_OUT | {
 DIFFERENTIABLE = TABLE | {name: WRITTEN_OUT[name] for name in ("entmax15", "maxout")}
 # PyTorch's own gradient has 1/6 rounded to float32, so it cannot judge float64.
 REFERENCES = TABLE | {"hard_sigmoid": lambda x: F.hardtanh(x, -3, 3) / 6 + 0.5}
+REFERENCES["maxout"] = lambda x: x.unflatten(-1, (-1, 2)).amax(-1)  # It shares the gradient among ties.
 
 
 def configure(threads):
@@ -157,7 +158,8 @@ def pullback(y, leaf, grad):
     """The call that gives the leaf's gradient: the bare kernel if there is just one, else autograd."""
     node = y.grad_fn
     (first, _), *others = node.next_functions
-    if getattr(first, "variable", None) is leaf and all(other is None for other, _ in others):
+    alone = getattr(first, "variable", None) is leaf and all(other is None for other, _ in others)
+    if alone and callable(node):  # The node of a Function in Python is not.
         return (lambda: node(grad)[0]) if others else partial(node, grad)
     return lambda: torch.autograd.grad(y, leaf, grad, retain_graph=True)[0]
 

@@ -29,8 +29,7 @@ def sine(x: Any, *, w0: Any = 30.0) -> Any:
     # Rounding the product would move the wave, so turn the angle further by what that lost.
     lost, far = stop_gradient(product_error(w0, x)), abs(product) > _SMALL_ANGLES
     lost = np.where(np.isfinite(lost), lost, 0)
-    value = np.sin(angle) * np.where(far, np.cos(lost), 1) + np.cos(angle) * np.where(far, np.sin(lost), lost)
-    return derived_as(value, np.where(far, value, np.sin(angle)))  # A derivative is held to units.
+    return np.sin(angle) * np.where(far, np.cos(lost), 1) + np.cos(angle) * np.where(far, np.sin(lost), lost)
 
 
 @elementwise(check=nonzero("sigma"))
