@@ -141,18 +141,21 @@ FITS = [
     tail_fit("NORMAL_TAIL", "2 (1 + 2x) Phi(-x) e^(x^2/2) - 1, in the same t", mpf(0.5)),
     Fit(
         "MILLS",
-        "Phi(-x) e^(x^2/2) as a quotient; the error may grow as x^2, like that of rounding x",
+        "Phi(-x) e^(x^2/2) as a quotient; the error may grow as that of rounding x does in GELU",
         mills,
-        lambda x: 1 / mills(x) / (1 + 1.5 * max(0, x * x - 1.2)),
+        lambda x: 1 / mills(x) / (0.5 + abs(1 - x / sqrt(2 * pi) / mills(x)) * (0.8 if x < 2 else 1.3)),
         lambda bits: (0, reach(bits, 0.5)),
-        0.85,
+        0.95,
         rational=True,
     ),
 ]
 
 
 class Problem:
-    """The best `terms` coefficients over 1, or if the fit is rational over `terms` more plus x^terms."""
+    """The best `terms` coefficients, or if the fit is rational, a quotient of `terms` over `terms` + 1.
+
+    A numerator's constant term is 1, which saves a rounding when it is multiplied by x.
+    """
 
     def __init__(self, fit, bits, terms):
         low, high = fit.interval(bits)
@@ -161,19 +164,20 @@ class Problem:
         self.xs = [low + (high - low) * (u * u if fit.rational else u) for u in spread]
         self.ys = [fit.function(x) for x in self.xs]
         self.weights = [fit.weight(x) * 2 ** SIGNIFICANT_BITS[bits] for x in self.xs]
-        self.terms = terms
-        below = range(terms) if fit.rational else ()
+        self.above = terms - fit.rational
+        below = range(terms + 1) if fit.rational else ()
         self.rows = [
-            [x**i for i in range(terms)] + [-y * x**i for i in below]
+            [x**i for i in range(fit.rational, terms)] + [-y * x**i for i in below]
             for x, y in zip(self.xs, self.ys, strict=True)
         ]
-        # A leading coefficient of 1 makes a multiply-add a plain sum.
-        self.ys = [y * x ** len(below) for x, y in zip(self.xs, self.ys, strict=True)]
+        if fit.rational:
+            self.ys = [mpf(-1)] * POINTS
         self.emphasis = [mpf(1)] * POINTS
-        self.coefficients = [mpf(0)] * terms + [mpf(1)] * len(below)
+        self.coefficients = [mpf(0)] * self.above + [mpf(1)] * len(below)
 
     def denominators(self):
-        return [mpmath.polyval([*self.coefficients[self.terms :], 1][::-1], x) for x in self.xs]
+        below = self.coefficients[self.above :] or [1]
+        return [mpmath.polyval(below[::-1], x) for x in self.xs]
 
     def errors(self):
         parts = zip(self.rows, self.ys, self.weights, self.denominators(), strict=True)
@@ -200,7 +204,9 @@ class Problem:
 def solve(fit, bits):
     for terms in range(2, 30):
         problem = Problem(fit, bits, terms)
-        free = sorted(range(len(problem.coefficients)), key=lambda i: i % terms)
+        free = sorted(
+            range(len(problem.coefficients)), key=lambda i: i + 1 if i < problem.above else i - problem.above
+        )
         for step in range(16):
             problem.improve(free)
             if step >= 4 and max(problem.errors()) > 30 * fit.tolerance:
@@ -213,7 +219,7 @@ def solve(fit, bits):
                 problem.coefficients[position] = +problem.coefficients[position]
             for _ in range(2 if free else 0):
                 problem.improve(free)
-        return [float(c) for c in problem.coefficients], terms, float(max(problem.errors()))
+        return [float(c) for c in problem.coefficients], problem.above, float(max(problem.errors()))
     raise RuntimeError(f"{fit.name} does not reach its tolerance")
 
 
@@ -233,10 +239,10 @@ def main():
         print(fit.name, [terms for _, terms, _ in results.values()], errors, flush=True)
         lines.append(f"\n# {fit.meaning}.\n# Adds a relative error of {errors} eps.")
         if fit.rational:
-            lines.append(table(f"{fit.name}_NUMERATOR", {b: c[:n] for b, (c, n, _) in results.items()}))
             lines.append(
-                table(f"{fit.name}_DENOMINATOR", {b: [*c[n:], 1.0] for b, (c, n, _) in results.items()})
+                table(f"{fit.name}_NUMERATOR", {b: [1.0, *c[:n]] for b, (c, n, _) in results.items()})
             )
+            lines.append(table(f"{fit.name}_DENOMINATOR", {b: c[n:] for b, (c, n, _) in results.items()}))
         else:
             lines.append(table(fit.name, {bits: c for bits, (c, _, _) in results.items()}))
     DESTINATION.write_text("\n".join(lines) + "\n")

@@ -19,7 +19,8 @@ from . import report
 from .peers import peers
 from .sweep import Contender, sweep
 
-EXHAUSTIVE = ("mish", "silu", "gelu", "gelu_tanh", "sigmoid", "tanh", "softplus", "elu")
+# Far out, no polynomial follows a wave, so all its inputs need the oracle itself and take many minutes.
+WAVES = ("sine", "snake")
 
 
 def parse_arguments():
@@ -29,7 +30,7 @@ def parse_arguments():
     parser.add_argument(
         "--inputs",
         choices=("all", "sample"),
-        help=f"default: all for {', '.join(EXHAUSTIVE)}, and a sample for the rest",
+        help=f"default: a sample for {' and '.join(WAVES)}, and all for the rest",
     )
     # A prime, so that a sample meets every pattern of low bits.
     parser.add_argument("--stride", type=int, default=251, help="a sample is one float in this many")
@@ -49,22 +50,19 @@ def cpu_name():
     return found[1] if found else platform.processor() or platform.machine()
 
 
-def contender(name, params, subject):
+def contender(name, params):
     function = nonlin.get(name)
-
-    def run(x):
-        with subject.active():
-            return function(x, **params), function.derivative(x, **params)
-
-    return Contender(run)
+    return Contender(lambda x: (function(x, **params), function.derivative(x, **params)))
 
 
 def measure_function(name, subjects, stride, peer_stride):
     """One function's entry in the results, and whether it keeps the contract."""
     params = ELEMENTWISE[name].parameter_sets[0]
     curve = Curve(ELEMENTWISE[name], params, FLOAT32)
-    ours = {subject: contender(name, params, subject) for subject in subjects}
-    sweep(curve, ours.values(), stride)
+    ours = {subject: contender(name, params) for subject in subjects}
+    for subject, on_path in ours.items():
+        with subject.active():
+            sweep(curve, [on_path], stride)
 
     found = peers(name, params) if peer_stride else {}
     theirs = {label: Contender(run, finite_only=True) for label, (_, run) in found.items()}
@@ -91,9 +89,10 @@ def main():
     arguments = parse_arguments()
     subjects = [CodePath(path) for path in arguments.path or [nonlin.backend()]]
     peer_stride = None if arguments.no_peers else arguments.stride
+    nonlin.set_num_threads(1)  # Calls are short, and the other threads would spin between them.
     broken = []
     for name in arguments.names or ELEMENTWISE:
-        exhaustive = arguments.inputs == "all" if arguments.inputs else name in EXHAUSTIVE
+        exhaustive = arguments.inputs == "all" if arguments.inputs else name not in WAVES
         entry, passed = measure_function(name, subjects, 1 if exhaustive else arguments.stride, peer_stride)
         for label, result in (entry["paths"] | entry["peers"]).items():
             value, derivative = (report.describe(result[order]) for order in ("value", "derivative"))

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tests.oracle.formats import FLOAT32, FLOAT64, cast, ulp
-from tests.oracle.measure import floor, quietly
+from tests.oracle.formats import FLOAT32
+from tests.oracle.measure import quietly
 
-from .shortcuts import shortcut
+from .screen import BLOCK, TOLERANCE, screens
 
 BINADE = 1 << 23
-_BLOCK = 1 << 15  # keeps the float64 temporaries in the cache
+_SAMPLE = 1 << 15  # Keeps the oracle's float64 temporaries in the cache.
+_CHUNK = 1 << 18  # Floats in one call. More would leave the cache, and fewer cost more in calls.
 
 
 @dataclass
@@ -25,11 +26,6 @@ class Worst:
         if errors[at] > self.error:
             self.error, self.x = float(errors[at]), float(expected.x[at])
 
-    def stands(self, result, exact, finest):
-        """Whether a few cheap passes prove that `result` holds nothing worse: a unit is at least an ULP."""
-        gap = result - exact
-        return max(gap.max(), -gap.min()) <= max(self.error * finest, 0.999 * floor(FLOAT32))
-
 
 @dataclass
 class Contender:
@@ -40,33 +36,48 @@ class Contender:
     worst: tuple = field(default_factory=lambda: (Worst(), Worst()))
 
 
-def blocks(binade, stride):
+def chunks(binade, stride):
     """Every `stride`th float that has this sign and exponent."""
-    offsets = np.arange(0, min(_BLOCK * stride, BINADE), stride, dtype=np.uint32)
-    for start in range(0, BINADE, _BLOCK * stride):
+    offsets = np.arange(0, min(_SAMPLE * stride, BINADE), stride, dtype=np.uint32)
+    for start in range(0, BINADE, _SAMPLE * stride):
         inside = offsets[: -(-(BINADE - start) // stride)]
         yield (inside + np.uint32(binade * BINADE + start)).view(FLOAT32)
 
 
-def _judge(curve, x, polynomial, contenders):
+def _judge_sample(curve, x, contenders):
     """One evaluation of the oracle serves every contender."""
-    pending = [(c, order, result) for c in contenders for order, result in enumerate(c.run(x))]
-    if polynomial:
-        exact = polynomial(cast(x, FLOAT64))
-        finest = [ulp(np.abs(y).min(), FLOAT32) for y in exact]
-        pending = [(c, n, y) for c, n, y in pending if not c.worst[n].stands(y, exact[n], finest[n])]
-    if pending:
-        expected = curve.expect(x, order=1)
-        for contender, order, result in pending:
-            contender.worst[order].update(expected[order], result, contender.finite_only)
+    expected = curve.expect(x, order=1)
+    for contender in contenders:
+        for worst, exact, result in zip(contender.worst, expected, contender.run(x), strict=True):
+            worst.update(exact, result, contender.finite_only)
+
+
+def _judge_binade(curve, binade, contender, both_screens):
+    patterns = np.arange(_CHUNK, dtype=np.uint32) + np.uint32(binade * BINADE)
+    x = patterns.view(FLOAT32)
+    for first in range(0, BINADE // BLOCK, _CHUNK // BLOCK):
+        for order, result in enumerate(contender.run(x)):
+            worst = contender.worst[order]
+            bounds = both_screens[order].bounds(first, result)
+            if binade % 256 == 255:  # Every input but one is NaN, and so must its result be.
+                bounds[(np.isnan(x) & np.isnan(result)).reshape(-1, BLOCK).all(axis=1)] = 0
+            for block in np.argsort(-bounds):
+                if bounds[block] <= worst.error + TOLERANCE:
+                    break
+                here = slice(block * BLOCK, (block + 1) * BLOCK)
+                worst.update(curve.expect(x[here], order=1)[order], result[here], contender.finite_only)
+        patterns += _CHUNK
 
 
 @quietly
 def sweep(curve, contenders, stride=1, binades=range(512)):
     """Judge every `stride`th bit pattern: with a stride of 1, all 2^32."""
-    # Ordinary sizes go first: their errors are the largest, which lets most later blocks pass cheaply.
+    # Ordinary sizes go first: their errors are the largest, which lets most later blocks pass the screen.
     for binade in sorted(binades, key=lambda binade: abs(binade % 256 - 127)):
-        ends = np.array([binade * BINADE, (binade + 1) * BINADE - 1], np.uint32).view(FLOAT32)
-        polynomial = shortcut(curve, *cast(ends, FLOAT64))
-        for x in blocks(binade, stride):
-            _judge(curve, x, polynomial, contenders)
+        if stride == 1:
+            found = screens(curve, np.arange(binade * BINADE, (binade + 1) * BINADE, BLOCK).astype(np.uint32))
+            for contender in contenders:
+                _judge_binade(curve, binade, contender, found)
+        else:
+            for x in chunks(binade, stride):
+                _judge_sample(curve, x, contenders)

@@ -93,12 +93,12 @@ def value(x, exact, slope, units, far=np.inf):
         step = np.where(np.abs(cast(x, FLOAT64)) > far, _units(x, exact, slope), _ulps(x, exact))
         return Expected(x, exact, step, 1, "ULP, or units far out")
     if units and not is_half(x.dtype):
-        return Expected(x, exact, _units(x, exact, slope), 4, "units")
-    return Expected(x, exact, _ulps(x, exact), 1 if is_half(x.dtype) else 4, "ULP")
+        return Expected(x, exact, _units(x, exact, slope), 3, "units")
+    return Expected(x, exact, _ulps(x, exact), 1 if is_half(x.dtype) else 3, "ULP")
 
 
 def first_derivative(x, exact, slope):
-    return Expected(x, exact, _units(x, exact, slope), 1 if is_half(x.dtype) else 8, "units")
+    return Expected(x, exact, _units(x, exact, slope), 1 if is_half(x.dtype) else 6, "units")
 
 
 @quietly

@@ -22,7 +22,7 @@ def test_ulp_is_the_spacing(dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_one_ulp_past_the_bound_fails_and_names_the_input(dtype):
     expected = measure.value(np.array([2, 7], dtype), np.ones(2), np.zeros(2), units=False)
-    bound = 1 if dtype.itemsize == 2 else 4
+    bound = 1 if dtype.itemsize == 2 else 3
     expected.check(np.array([1, 1 + bound * eps(dtype)], dtype))
     too_far = np.array([1, 1 + (bound + 1) * eps(dtype)], dtype)
     with pytest.raises(AssertionError, match=rf"{bound + 1} ULP .* x = 7\.0"):
@@ -68,14 +68,14 @@ def test_nan_and_infinity(dtype):
 def test_a_product_scales_the_bound_and_the_floor():
     x, factor = np.ones(2, FLOAT32), np.full(2, 1024, FLOAT32)
     product = measure.value(x, np.array([1.0, 0.0]), np.zeros(2), units=False).times(factor)
-    assert (product.errors(np.array([1024 * (1 + 5 * eps(FLOAT32)), 1e-32], FLOAT32)) <= 1).all()
-    assert (product.errors(np.array([1024 * (1 + 6 * eps(FLOAT32)), 2e-32], FLOAT32)) > 1).all()
+    assert (product.errors(np.array([1024 * (1 + 4 * eps(FLOAT32)), 1e-32], FLOAT32)) <= 1).all()
+    assert (product.errors(np.array([1024 * (1 + 5 * eps(FLOAT32)), 2e-32], FLOAT32)) > 1).all()
 
 
 def test_the_other_bounds():
     x, one, step = np.ones(1, FLOAT32), np.ones(1), eps(FLOAT32)
     for expected, ulps in [
-        (measure.first_derivative(x, one, one), 16),
+        (measure.first_derivative(x, one, one), 12),
         (measure.second_derivative(x, one, 0 * one), 108),
         (measure.softmax_like(x, one, 3 * one), 11),
         (measure.summed(x, one, 2 * one, 3 * one), 38),

@@ -1,4 +1,4 @@
-"""The float32 sweep visits every input, and its shortcuts hide nothing."""
+"""The float32 sweep visits every input, and its screen hides nothing."""
 
 import json
 import shutil
@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+import nonlin
 from benchmarks.accuracy import report
-from benchmarks.accuracy.sweep import BINADE, Contender, blocks, sweep
+from benchmarks.accuracy.sweep import BINADE, Contender, chunks, sweep
 
 from .curve import Curve
 from .elementwise import ELEMENTWISE
@@ -24,8 +25,8 @@ def rounded_oracle(curve, spoil=lambda x, y: y, order=0):
 
 
 @pytest.mark.parametrize("stride", [1, 251, 100_003])
-def test_blocks_cover_a_binade(stride):
-    bits = np.concatenate(list(blocks(511, stride))).view(np.uint32)
+def test_chunks_cover_a_binade(stride):
+    bits = np.concatenate(list(chunks(511, stride))).view(np.uint32)
     assert np.array_equal(bits - np.uint32(511 * BINADE), np.arange(0, BINADE, stride, dtype=np.uint32))
 
 
@@ -39,6 +40,21 @@ def test_one_bad_result_is_found(where, damage, order):
     assert contender.worst[order].x == where
     assert contender.worst[order].error > 8
     assert contender.worst[1 - order].error <= 0.5
+
+
+@pytest.mark.parametrize("where", [-(2.0**-60) * 1.37, 1.2345, 2.0**40 * 1.9])
+def test_the_screen_finds_the_worst_of_all_inputs(where):
+    def run(x):
+        y = nonlin.mish(x)
+        y.view(np.uint32)[x == where] += 7
+        return y, np.where(x == np.nextafter(where, 0), np.float32(np.nan), nonlin.mish.derivative(x))
+
+    where, contender = np.float32(where), Contender(run)
+    sweep(
+        Curve(ELEMENTWISE["mish"], {}, FLOAT32), [contender], binades=[int(where.view(np.uint32)) // BINADE]
+    )
+    assert [worst.x for worst in contender.worst] == [where, np.nextafter(where, 0)]
+    assert 4 < contender.worst[0].error < 10
 
 
 def test_results_are_merged_by_function_and_path(tmp_path):

@@ -1,6 +1,6 @@
 """Runs the AVX-512 path on an AVX2 machine.
 
-The kernels are generated exactly as for AVX-512. LLVM splits their vectors in two, and the three
+The kernels are generated exactly as for AVX-512. LLVM splits their vectors in two, and the
 intrinsics that AVX2 lacks are replaced by functions written from Intel's description of them.
 """
 
@@ -13,13 +13,13 @@ from nonlin.backends.cpu import jit, targets
 def _permute(name, element, lanes, integer, tables):
     vector, indices = f"<{lanes} x {element}>", f"<{lanes} x {integer}>"
     arguments = f"{vector} %a, {indices} %index" + (f", {vector} %b" if tables == 2 else "")
-    lines = [f"%table = alloca [16 x {element}]", f"store {vector} %a, ptr %table, align 4"]
+    lines = [f"%table = alloca [{tables * lanes} x {element}]", f"store {vector} %a, ptr %table, align 4"]
     if tables == 2:
         lines += [
-            f"%upper = getelementptr {element}, ptr %table, i32 8",
+            f"%upper = getelementptr {element}, ptr %table, i32 {lanes}",
             f"store {vector} %b, ptr %upper, align 4",
         ]
-    lines += [f"%low = and {indices} %index, splat ({integer} 15)"]
+    lines += [f"%low = and {indices} %index, splat ({integer} {tables * lanes - 1})"]
     for i in range(lanes):
         lines += [
             f"%i{i} = extractelement {indices} %low, i32 {i}",
@@ -58,6 +58,7 @@ def _scale(name, element, lanes, bits, fraction, bias):
 
 _STAND_INS = {
     "permvar.sf.512": _permute("permvar.sf.512", "float", 16, "i32", 1),
+    "vpermi2var.ps.512": _permute("vpermi2var.ps.512", "float", 16, "i32", 2),
     "vpermi2var.pd.512": _permute("vpermi2var.pd.512", "double", 8, "i64", 2),
     "mask.scalef.ps.512": _scale("mask.scalef.ps.512", "float", 16, 32, 23, 127),
     "mask.scalef.pd.512": _scale("mask.scalef.pd.512", "double", 8, 64, 52, 1023),

@@ -144,8 +144,8 @@ def selu(x: Any) -> Any:
 
     Klambauer, Unterthiner, Mayr and Hochreiter, 2017. The slope at 0 is s * a.
     """
-    scale, alpha = 1.0507009873554805, 1.6732632423543772
-    return np.where(x > 0, scale * x, scale * alpha * _expm1_below_zero(x))
+    # s * a is rounded once: the product of the two floats is an ULP off.
+    return np.where(x > 0, 1.0507009873554805 * x, 1.7580993408473768 * _expm1_below_zero(x))
 
 
 @elementwise()

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import APPROXIMATIONS, Approximation
+from nonlin.graph.compounds import compounds
 from nonlin.graph.nodes import Node, apply, const, rewrite, walk
 from nonlin.graph.precision import Precision
 from nonlin.graph.ranges import Range, decide, passes_nan, range_of
@@ -46,7 +47,8 @@ def expand(
     roots: Sequence[Node], precision: Precision, dialect: Dialect, *, speculate: bool = False
 ) -> Expanded:
     # Fusing comes first and ignores ranges, so that both versions round in the same places.
-    fused = rewrite(rewrite(roots, _fuse_products), _fuse_sums)
+    whole = rewrite(roots, lambda node: next((c for c in compounds(node) if c.op in dialect.own), node))
+    fused = rewrite(rewrite(whole, _fuse_products), _fuse_sums)
     rare = [node.args[0] for node in walk(fused) if node.op == "rarely"] if speculate else []
 
     def settled(node: Node) -> Node:

@@ -43,6 +43,11 @@ class Precision:
     def to_bits(self, value: float) -> int:
         return int.from_bytes(struct.pack("<f" if self.bits == 32 else "<d", self.round(value)), "little")
 
+    def from_bits(self, pattern: int) -> float:
+        return float(
+            struct.unpack("<f" if self.bits == 32 else "<d", pattern.to_bytes(self.bits // 8, "little"))[0]
+        )
+
     def split(self, high: float, low: float) -> tuple[float, float]:
         """The constant high + low as two floats of this precision."""
         rounded = self.round(high)

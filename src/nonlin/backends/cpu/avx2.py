@@ -44,7 +44,14 @@ def exp_nonpositive(precision: Precision, x: Node, boost: int) -> Node:
     return _bounded(x, 1, boost) if precision is SINGLE else exponential.exp_nonpositive(precision, x, boost)
 
 
+def sigmoid_slope(precision: Precision, x: Node) -> Node:
+    """Here a second division costs less than the general form's choice between two products."""
+    e = p.flushed_exp(-x)
+    return p.minimum(e, precision.max) / apply("fused_add", e, 1) * p.sigmoid(x)
+
+
 APPROXIMATIONS: dict[str, Approximation] = {
+    "sigmoid_slope": sigmoid_slope,
     "flushed_exp": flushed_exp,
     "decay": decay,
     "exp_nonpositive": exp_nonpositive,

@@ -1,14 +1,19 @@
-"""exp for AVX-512: a 16-entry table held in registers shortens the polynomial, and vscalef
-applies the exponent in one step, subnormals and overflow included."""
+"""Forms for AVX-512, whose tables stay in registers.
+
+For exp, 16 entries shorten the polynomial, and vscalef applies the exponent in one step, subnormals
+and overflow included. Other float32 functions come in 32 pieces.
+"""
 
 import functools
 from math import isqrt
 
 from nonlin.graph import primitives as p
-from nonlin.graph.approximations import Approximation
+from nonlin.graph.approximations import APPROXIMATIONS as GENERAL
+from nonlin.graph.approximations import Approximation, gaussian, piecewise
 from nonlin.graph.approximations.coefficients import EXP_SIXTEENTH
 from nonlin.graph.approximations.exponential import (
     LN2,
+    Reduction,
     reduce,
     saturated,
     series,
@@ -16,7 +21,7 @@ from nonlin.graph.approximations.exponential import (
     softmax_rate,
 )
 from nonlin.graph.nodes import Node, apply
-from nonlin.graph.precision import Precision
+from nonlin.graph.precision import SINGLE, Precision
 
 NATIVE = frozenset({"permute", "scale"})
 
@@ -32,7 +37,11 @@ def _sixteenths(precision: Precision) -> tuple[tuple[float, ...], tuple[float, .
 
 
 def _exp(precision: Precision, x: Node, rate: float | None, boost: int = 0) -> Node:
-    shifted, k, r = reduce(precision, x, precision.shifter / 16, rate)
+    return _from_reduction(precision, reduce(precision, x, precision.shifter / 16, rate), rate, boost)
+
+
+def _from_reduction(precision: Precision, reduction: Reduction, rate: float | None, boost: int = 0) -> Node:
+    shifted, k, r = reduction
     steps, errors = _sixteenths(precision)
     step = apply("permute", shifted, value=tuple(step * 2.0**boost for step in steps))
     slope = p.polynomial(r, series(EXP_SIXTEENTH[precision.bits], rate)[1:])
@@ -53,7 +62,22 @@ def flushed_exp(precision: Precision, x: Node, boost: int = 0) -> Node:
     return _flushed(precision, short_of_overflow(precision, x), None, boost)
 
 
+def _bell(precision: Precision, x: Node, rate: float) -> Node:
+    """e^(rate * x^2). What rounding the square loses goes into the reduced argument."""
+    size = p.minimum(abs(x), gaussian.reach(precision, rate))
+    scaled = rate * size
+    shifted, k, r = reduce(precision, scaled * size, precision.shifter / 16)
+    return _from_reduction(precision, Reduction(shifted, k, r + p.product_error(scaled, size)), None)
+
+
+def _in_pieces(op: str, precision: Precision, *args: Node) -> Node:
+    return piecewise.FORMS[op](*args) if precision is SINGLE else GENERAL[op](precision, *args)
+
+
 APPROXIMATIONS: dict[str, Approximation] = {
+    **{op: functools.partial(_in_pieces, op) for op in piecewise.FORMS},
+    "bell": functools.partial(_bell, rate=-0.5),
+    "gaussian": functools.partial(_bell, rate=-1.0),
     "exp": exp,
     "flushed_exp": flushed_exp,
     "decay": lambda precision, x, rate: _flushed(precision, x, rate, 0),

@@ -94,18 +94,17 @@ class Vectors:
         return self.gather(addresses, self.scalar)
 
     def _permute(self, index: Value, entries: Sequence[float]) -> Value:
-        """x86: one of 4 float32 entries, or with AVX-512 of 16, which fill two registers in float64."""
+        """x86: one of 4 float32 entries, or with AVX-512 of as many as fill one register or two."""
         texts = [_hexadecimal(entry) for entry in entries]
         if len(entries) == 4:
             table = self._listed(self.scalar, texts * 2)
             return self.code.intrinsic(self.floats, "x86.avx.vpermilvar.ps.256", table, self.bits(index))
-        if self.precision.bits == 32:
+        if len(entries) == self.lanes:
             table = self._listed(self.scalar, texts)
             return self.code.intrinsic(self.floats, "x86.avx512.permvar.sf.512", table, self.bits(index))
-        first, second = self._listed(self.scalar, texts[:8]), self._listed(self.scalar, texts[8:])
-        return self.code.intrinsic(
-            self.floats, "x86.avx512.vpermi2var.pd.512", first, self.bits(index), second
-        )
+        first, second = (self._listed(self.scalar, texts[start:][: self.lanes]) for start in (0, self.lanes))
+        name = f"x86.avx512.vpermi2var.{'ps' if self.precision.bits == 32 else 'pd'}.512"
+        return self.code.intrinsic(self.floats, name, first, self.bits(index), second)
 
     def _scale(self, x: Value, exponent: Value) -> Value:
         """AVX-512: x * 2^floor(exponent)."""

@@ -126,4 +126,5 @@ def expm1(precision: Precision, x: Node) -> Node:
 @approximation
 def exp_remainder(precision: Precision, x: Node) -> Node:
     """e^x - 1 - x, for -1.5 <= x <= 0."""
-    return x * x * p.polynomial(x, EXP_REMAINDER[precision.bits])
+    ratio = p.polynomial(x, EXP_REMAINDER[precision.bits])
+    return p.fma(x * x, ratio, p.product_error(x, x) * ratio)

@@ -9,14 +9,14 @@ from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
 
-def _reach(precision: Precision, rate: float) -> float:
+def reach(precision: Precision, rate: float) -> float:
     """Where exp(rate * x^2) has become zero."""
     return math.sqrt((precision.bias + precision.fraction_bits + 2) * math.log(2) / -rate)
 
 
 def _times_bell(precision: Precision, factor: Node | float, x: Node, rate: float) -> Node:
     """factor * exp(rate * x^2), making up for the rounding of the square."""
-    size = p.minimum(abs(x), _reach(precision, rate))
+    size = p.minimum(abs(x), reach(precision, rate))
     scaled = rate * size
     e = p.exp(scaled * size)
     return p.fma(factor, e, p.product_error(scaled, size) * factor * e)
@@ -34,7 +34,7 @@ def gaussian(precision: Precision, x: Node) -> Node:
 
 def _tail(precision: Precision, x: Node, rate: float, coefficients: tuple[float, ...]) -> Node:
     """(1 + P(t)) / (1 + 2|x|) * exp(rate * x^2), where t maps all of |x| into [-1, 1]."""
-    size = p.minimum(abs(x), _reach(precision, rate))
+    size = p.minimum(abs(x), reach(precision, rate))
     centre, shrink = fitted.TAIL_CENTRE, 1 / (size + fitted.TAIL_CENTRE)
     t = (size - centre) * shrink
     t = p.fma(p.fma(t, -size, p.fma(t + 1, -centre, size)), shrink, t)  # Undo three roundings.
@@ -95,6 +95,25 @@ def rough_normal_cdf(precision: Precision, x: Node) -> Node:
 
 
 @approximation
+def normal_ramp_slope(precision: Precision, x: Node) -> Node:
+    """The slope at -|x| is the tail less |x| times the density, and the two slopes add up to 1."""
+    below = p.fma(_size(precision, x), -1 / math.sqrt(2 * math.pi), _mills(precision, x)) * p.rough_bell(x)
+    return p.where(x < 0, below, 1 - below)
+
+
+@approximation
 def normal_ramp(precision: Precision, x: Node) -> Node:
     """x times that CDF, which is max(x, 0) less |x| times the tail."""
-    return p.fma(-_size(precision, x) * _mills(precision, x), p.rough_bell(x), p.maximum(x, 0))
+    return p.fma(-_size_times_mills(precision, _size(precision, x)), p.rough_bell(x), p.maximum(x, 0))
+
+
+def _size_times_mills(precision: Precision, size: Node) -> Node:
+    above, below = fitted.MILLS_NUMERATOR[precision.bits], fitted.MILLS_DENOMINATOR[precision.bits]
+    if precision.bits == 32:
+        # The numerator's constant term is 1, so this multiplies it by |x| with hardly another rounding.
+        return p.fma(size * p.polynomial(size, above[1:]), size, size) / p.polynomial(size, below)
+    # Longer polynomials round more. The denominator is nearly (2 + 2|x|) times the numerator,
+    # and written that way it has the same roundings, which then cancel.
+    numerator = p.polynomial(size, above)
+    rest = [math.fsum((c, -2 * a, -2 * b)) for c, a, b in zip(below[1:], above, (*above[1:], 0), strict=True)]
+    return size * numerator / p.fma(p.fma(size, 2, 2), numerator, size * p.polynomial(size, rest))

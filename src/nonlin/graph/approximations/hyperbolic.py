@@ -58,6 +58,16 @@ def tanh_exp_slope(precision: Precision, x: Node) -> Node:
     return u * p.where(near, p.fma(-value, value, 1), share * (2 - share))
 
 
+def tanh_ramp(precision: Precision, x: Node) -> Node:
+    """x * tanh(x), as x^2 or |x| less a smaller term, whose roundings then count for little."""
+    size, square = abs(x), x * x
+    near, bounded = size < 1, p.minimum(size, 20)
+    top = p.where(near, square * square, bounded + bounded)
+    series = p.polynomial(square, (3.0, *TANH_REMAINDER[precision.bits]))
+    deficit = top / p.where(near, series, apply("fused_add", p.flushed_exp(bounded + bounded), 1))
+    return p.where(near, p.fma(x, x, -deficit), size - deficit)
+
+
 def _half_exp(precision: Precision, size: Node, ordinary: Node) -> Node:
     """`ordinary`, or e^size / 2 where e^size alone might overflow."""
     root = p.exp(0.5 * size)
@@ -83,7 +93,7 @@ def log_cosh(precision: Precision, x: Node) -> Node:
     """log1p(cosh(x) - 1) near zero, and |x| - ln(2) + log1p(e^-2|x|) elsewhere."""
     size, square = abs(x), x * x
     near = size < 1.25
-    cosh_excess = square * p.polynomial(square, (0.5, *COSH[precision.bits]))
+    cosh_excess = p.fma(0.5 * x, x, square * square * p.polynomial(square, COSH[precision.bits]))
     far_excess = p.exp(-2 * p.minimum(size, 20))
     return p.log1p_unit(p.where(near, cosh_excess, far_excess)) + p.where(near, 0, size - LN2)
 

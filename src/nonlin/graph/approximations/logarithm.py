@@ -1,13 +1,15 @@
 """Logarithms and powers, from log(1 + f) = 2 * artanh(s) with s = f / (2 + f)."""
 
+import functools
 import math
+from collections.abc import Callable
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import bits
 from nonlin.graph.approximations.coefficients import LOG, LOG_PRECISE, LOG_UNIT
 from nonlin.graph.approximations.exponential import LN2, LN2_LOW
 from nonlin.graph.approximations.table import approximation
-from nonlin.graph.nodes import Node
+from nonlin.graph.nodes import Node, apply
 from nonlin.graph.precision import Precision
 
 _TWO_THIRDS_LOW = 3.700743415417188e-17  # 2/3 - float(2/3)
@@ -20,18 +22,24 @@ def _log1p_near_zero(f: Node, coefficients: tuple[float, ...]) -> Node:
     return p.fma(s, p.fma(square, p.polynomial(square, coefficients), -f), f)
 
 
-def _decompose(precision: Precision, x: Node) -> tuple[Node, Node]:
-    """k and f with x = 2^k * (1 + f) and 1 + f between sqrt(1/2) and sqrt(2), for positive x."""
+def decompose(precision: Precision, x: Node, start: int) -> tuple[Node, Node, Node]:
+    """k and m with x = 2^k * m, for positive x, and a pattern whose fraction counts the floats from
+    the least m to this one. `start` is the least m's bit pattern."""
     subnormal = x < precision.tiny
     x = p.where(subnormal, x / precision.eps, x)
-    start = precision.to_bits(math.sqrt(0.5))
     offset = bits.add(x, bits.pattern(precision.to_bits(1.0) - start))
     biased = bits.shift_right(offset, precision.fraction_bits)
     k = bits.add(biased, bits.pattern(precision.to_bits(precision.shifter))) - (
         precision.shifter + precision.bias
     )
     mantissa = bits.add(bits.fraction(precision, offset), bits.pattern(start))
-    return p.where(subnormal, k - precision.fraction_bits, k), mantissa - 1
+    return p.where(subnormal, k - precision.fraction_bits, k), mantissa, offset
+
+
+def _decompose(precision: Precision, x: Node) -> tuple[Node, Node]:
+    """k and f with x = 2^k * (1 + f) and 1 + f between sqrt(1/2) and sqrt(2)."""
+    k, mantissa, _ = decompose(precision, x, precision.to_bits(math.sqrt(0.5)))
+    return k, mantissa - 1
 
 
 def _with_special_cases(precision: Precision, x: Node, logarithm: Node) -> Node:
@@ -39,18 +47,24 @@ def _with_special_cases(precision: Precision, x: Node, logarithm: Node) -> Node:
     return p.where((x > 0) & (x <= precision.max), logarithm, special)
 
 
-def _log_plus(precision: Precision, x: Node, correction: Node | None) -> Node:
-    x = p.usually(x, precision.tiny, precision.max)
+@approximation
+def log_of_positive(precision: Precision, x: Node, correction: Node | None = None) -> Node:
+    """log(x) plus a correction that is below its last digit."""
     k, f = _decompose(precision, x)
     high, low = precision.split(LN2, LN2_LOW)
     small = _log1p_near_zero(f, LOG[precision.bits])
     small = p.fma(k, low, small) if correction is None else small + p.fma(k, low, correction)
-    return _with_special_cases(precision, x, p.fma(k, high, small))
+    return p.fma(k, high, small)
+
+
+def _log_plus(precision: Precision, x: Node, *correction: Node) -> Node:
+    x = p.usually(x, precision.tiny, precision.max)
+    return _with_special_cases(precision, x, apply("log_of_positive", x, *correction))
 
 
 @approximation
 def log(precision: Precision, x: Node) -> Node:
-    return _log_plus(precision, x, None)
+    return _log_plus(precision, x)
 
 
 @approximation
@@ -101,8 +115,14 @@ def _precise_log(precision: Precision, x: Node) -> tuple[Node, Node]:
 
 @approximation
 def pow_(precision: Precision, base: Node, exponent: Node) -> Node:
+    return power_by(functools.partial(_precise_log, precision), precision, base, exponent)
+
+
+def power_by(
+    precise_log: Callable[[Node], tuple[Node, Node]], precision: Precision, base: Node, exponent: Node
+) -> Node:
     size = abs(base)
-    high, low = _precise_log(precision, size)
+    high, low = precise_log(size)
     high = _with_special_cases(precision, size, high)
     product = p.times(exponent, high)
     product_low = p.fma(exponent, low, p.product_error(exponent, high))

@@ -29,8 +29,9 @@ def scaled_sigmoid(precision: Precision, factor: Node, x: Node, product: str) ->
 
 @approximation
 def sigmoid_slope(precision: Precision, x: Node) -> Node:
-    e, value = p.flushed_exp(-x), p.sigmoid(x)
-    return p.minimum(e, precision.max) * value * value
+    """sigmoid(x) * (1 - sigmoid(x)). For positive x that difference would cancel."""
+    value = p.sigmoid(x)
+    return p.where(x < 0, 1 - value, p.flushed_exp(-x) * value) * value
 
 
 @approximation
