@@ -1,5 +1,6 @@
-"""Writes docs/gallery.md and its pictures from the catalogue: `make gallery`."""
+"""Writes docs/gallery.md and its pictures from the catalogue, and the tutorial's pictures: `make gallery`."""
 
+import contextlib
 import io
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image
 import nonlin
 from nonlin import plotting
 from nonlin.facts import describe
+from tests.support.docs import run_page
 
 DOCS = Path(__file__).parents[1] / "docs"
 XLIM = (-4, 4)
@@ -61,5 +63,15 @@ def write_gallery(names, folder):
     (folder / "gallery.md").write_text(page(catalogue), encoding="utf-8")
 
 
+def write_tutorial_pictures(folder):
+    """The page's own code draws them."""
+    folder.mkdir(exist_ok=True)
+    with contextlib.chdir(folder):
+        run_page("tutorial.md")
+    for path in folder.glob("*.png"):
+        Image.open(path).convert("RGB").quantize(64).save(path, optimize=True)
+
+
 if __name__ == "__main__":
+    write_tutorial_pictures(DOCS / "tutorial")
     write_gallery(nonlin.names(), DOCS)

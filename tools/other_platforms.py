@@ -25,7 +25,13 @@ TEST_PACKAGES = [
     "scipy",
     "xarray",
 ]
-TESTS = ["tests/conformance", "tests/formulas", "tests/numpy_adapter", "tests/sturdiness"]
+TESTS = [
+    "tests/conformance",
+    "tests/formulas",
+    "tests/layers/test_arrays.py",
+    "tests/numpy_adapter",
+    "tests/sturdiness",
+]
 NO_FRAMEWORKS = "not (jax or sklearn or tensorflow or torch or triton)"
 
 

@@ -53,11 +53,12 @@ def plot(
     *more: str | Activation | tuple[float, float],
     xlim: tuple[float, float] = (-5, 5),
     order: int = 1,
+    zoom: bool = True,
     path: str | os.PathLike[str] | None = None,
 ) -> Figure:
     """A figure of the values and, beside them, the derivatives up to `order`.
 
-    The functions come in a list or one by one. Below them are a zoomed view of the two most alike, where they
+    The functions come in a list or one by one. With `zoom`, a second row shows where the two most alike
     differ, and their difference. `path` also saves it, in the format that its extension names.
     """
     from matplotlib import pyplot
@@ -72,7 +73,7 @@ def plot(
     curves = make_curves([function for group in listed for function in as_list(group)], xlim)
     if path is not None and Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"the picture's name must end in .png, .svg or .pdf, unlike {os.fspath(path)!r}")
-    twins = _closest_pair(curves, xlim)
+    twins = _closest_pair(curves, xlim) if zoom else None
     with mpl.rc_context(STYLE):
         figure = pyplot.figure(figsize=(6 + 4 * order, 7.6 if twins else 4.2), layout="constrained")
         rows = figure.add_gridspec(2 if twins else 1)
@@ -86,7 +87,7 @@ def plot(
         values.legend(lines, [curve.name for curve in curves], ncols=1 + len(curves) // 9)
         if twins:
             _show_difference(twins, xlim, values, *rows[1].subgridspec(1, 2).subplots(squeeze=False)[0])
-        elif len(curves) > 1:
+        elif zoom and len(curves) > 1:
             figure.suptitle("These functions have the same values on this range")
         if path is not None:
             figure.savefig(path, dpi=130)

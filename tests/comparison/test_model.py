@@ -4,11 +4,13 @@ import csv
 import dataclasses
 import io
 import json
+import multiprocessing
 import pickle
 import re
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -221,6 +223,28 @@ def test_an_edited_file_is_refused(saved, tmp_path, changes, message):
             new.writestr(name, content)
     with pytest.raises(ValueError, match=re.escape(message)):
         nonlin.load(tmp_path / "m")
+
+
+def test_threads_that_save_to_one_path_never_show_a_reader_half_a_file(saved, tmp_path):
+    model, path = nonlin.load(saved), tmp_path / "shared.nonlin"
+    model.save(path)
+    wanted = model.predict_proba(FRAME)
+
+    def save_or_read(turn):
+        if turn % 2:
+            model.save(path)
+        return np.array_equal((model if turn % 2 else nonlin.load(path)).predict_proba(FRAME), wanted)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(save_or_read, range(40)))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_loaded_model_works_in_another_process_and_on_a_large_table(saved):
+    model = nonlin.load(saved)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        found = pool.submit(model.predict_proba, pd.concat([FRAME] * 2500)).result()
+    np.testing.assert_allclose(found, np.tile(model.predict_proba(FRAME), (2500, 1)), atol=1e-6)
 
 
 def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):

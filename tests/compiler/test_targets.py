@@ -7,6 +7,9 @@ import pytest
 
 import nonlin
 from nonlin.backends.cpu import jit, kernels, targets
+from nonlin.backends.cpu.layers.dot_product import DotProduct
+from nonlin.backends.cpu.layers.outer_product import OuterProduct, Staging, widest
+from nonlin.backends.cpu.layers.transposition import Transposition
 from nonlin.backends.cpu.signature import Signature, Stash, Sweep
 from nonlin.backends.layouts import precision_of
 from nonlin.backends.work import Access, Argument
@@ -112,3 +115,21 @@ def test_a_path_is_forced_or_refused():
         runs = name == "portable" or name in targets.runnable()
         assert line == f"0.865098 {name}" if runs else "cannot run" in line
     assert "must be one of" in unknown
+
+
+@pytest.mark.parametrize("target", [ARM, AVX512], ids=["arm", "avx512"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_layer_kernels_are_vectorised_and_keep_their_sums_in_registers(dtype, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    precision, machine = precision_of(dtype), jit.target_machine(target)
+    weights, sums = Argument(dtype, Access.UNIFORM), Argument(precision.name, Access.DENSE)
+    for signature in (
+        OuterProduct(weights, sums, sums, precision, widest(target), False, 6, Staging.NONE),
+        DotProduct(sums, Argument(dtype, Access.DENSE), sums, precision, 4),
+        Transposition(dtype, precision.name, precision, False),
+    ):
+        text = machine.emit_assembly(jit.to_module(kernels.generate(signature, target)[0], target, machine))
+        assert_vector_code_without_calls(text, target)
+        if isinstance(signature, OuterProduct):
+            assert not re.search(r"%zmm\d+, -?\d*\(%r[sb]p\)|\bst[rp]\s+q.*\[sp", text)

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 from tests.support.docs import ROOT, run_page
@@ -17,3 +18,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tutorial_runs_and_draws_the_pictures_that_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page("tutorial.md")["model"].predict(np.ones((2, 13))).shape == (2,)
+    assert {path.name for path in tmp_path.glob("*.png")} == {p.name for p in ROOT.glob("docs/tutorial/*")}

@@ -38,8 +38,9 @@ def test_the_stubs_are_current():
     assert sorted(re.findall(r" as (\w+)", stubs.functions())) == nonlin.names()
 
 
-def test_mypy_passes_what_is_right_and_finds_what_is_wrong(monkeypatch):
+def test_mypy_passes_what_is_right_and_finds_what_is_wrong(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)  # For the settings, and for the cache that `make lint` has filled.
-    report, _, _ = api.run(["--command", PROGRAM])
+    (tmp_path / "program.py").write_text(PROGRAM, encoding="utf-8")
+    report, _, _ = api.run([str(tmp_path / "program.py"), "src"])
     wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert {int(number) for number in re.findall(r"<string>:(\d+): error", report)} == wrong, report
+    assert {int(number) for number in re.findall(r"program.py:(\d+): error", report)} == wrong, report

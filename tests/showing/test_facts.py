@@ -141,9 +141,8 @@ def test_shared_parts_are_named_so_that_the_text_stays_short():
 
 
 def test_only_show_imports_sympy():
-    script = (
-        "import sys, nonlin.cli.commands as c; c.functions.list_functions(); exit('sympy' in sys.modules)"
-    )
+    run = "from tests.comparison.samples import command; assert 'mish' in command('list').stdout"
+    script = f"import sys; {run}; exit('sympy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

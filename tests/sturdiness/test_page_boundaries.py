@@ -19,6 +19,9 @@ from .fence import fence_arrays
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 UNTOUCHED = 77
+TYPED = nonlin.activation(
+    lambda x, weight=1.0, bias=0.0: weight * x / np.sqrt(1 + np.mean(x * x, axis=-1, keepdims=True)) + bias
+)
 
 # Around each vector width and unrolling, as rows and as columns; then past the scratch space, and threads.
 LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 15, 16, 17, 20, 31, 32, 33, 63, 64, 65, 127, 130, 257)
@@ -76,6 +79,13 @@ CALLS = {
     "row backward": lambda x, g, mask, axis, out: nonlin.softmax.backward(g, x, axis, out=out),
     "reduced": lambda x, g, mask, axis, out: nonlin.logsumexp(x, axis),
     "row input": lambda x, g, mask, axis, out: nonlin.logsumexp.backward(g.max(axis), x, axis),
+    "typed rows": lambda x, g, mask, axis, out: TYPED(x, axis, weight=channel(x, axis), out=out),
+    "typed rows, summed": lambda x, g, mask, axis, out: TYPED.backward(
+        g, x, axis, weight=channel(x, axis), wrt=("x", "weight", "bias")
+    ),
+    "cross-entropy": lambda x, g, mask, axis, out: nonlin.cross_entropy.backward(
+        1.0, x, mask.sum(axis) % x.shape[axis], axis
+    ),
     "hardmax": lambda x, g, mask, axis, out: nonlin.hardmax(x, axis, out=out),
     "sparsemax": lambda x, g, mask, axis, out: nonlin.sparsemax(x, axis, out=out),
     "gated unit": lambda x, g, mask, axis, out: nonlin.reglu(halved(x, axis), axis),
