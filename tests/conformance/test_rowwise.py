@@ -28,8 +28,14 @@ def _logits(length, rng):
     return np.array([*spread, *offset, *dominant, np.sort(3 * noise[11])])
 
 
+def _at_the_edges(length, rng):
+    """Rows with a long tail, whose maxima are on either side of where softmax starts to subtract them."""
+    tails = -abs(rng.normal(size=(6, length))) * 40
+    return tails - tails.max(-1, keepdims=True) + np.array([[-12], [-4.1], [-3.9], [49.9], [50.1], [87]])
+
+
 def _by_length(rng, dtype):
-    return [(_logits(length, rng), None, -1) for length in LENGTHS]
+    return [(_logits(length, rng), None, -1) for length in LENGTHS] + [(_at_the_edges(500, rng), None, -1)]
 
 
 def _long(rng, dtype):
@@ -40,7 +46,9 @@ def _long(rng, dtype):
 
 def _by_axis(rng, dtype):
     blocks = [np.stack([_logits(length, rng) for _ in range(3)]) for length in (1, 5, 100)]
-    return [(x, None, axis) for x in blocks for axis in (0, 1, -2, 2)] + [(blocks[2][0, 2], None, 0)]
+    found = [(x, None, axis) for x in blocks for axis in (0, 1, -2, 2)] + [(blocks[2][0, 2], None, 0)]
+    # Matrices of a few columns, whose rows share each vector.
+    return found + [(_logits(77, rng)[rows], None, 0) for rows in (slice(1, 3), slice(4), slice(4, 12))]
 
 
 def _masked(rng, dtype):

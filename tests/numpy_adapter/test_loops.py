@@ -39,6 +39,44 @@ def test_rows_in_place_match_those_that_are_not(path, name, axis):
 
 
 @pytest.mark.parametrize(
+    ("rows", "length", "axis"), [(300, 5, 1), (300, 77, 1), (4, 9001, 1), (300, 77, 0), (4, 77, 0)]
+)
+def test_a_softmax_has_the_same_bits_whatever_rows_are_beside_it(path, rows, length, axis):
+    """One extreme row sends its whole block through the full form, which must still find its input."""
+    rng, usual = np.random.default_rng(2), draws((rows, length))
+    mask, chosen = rng.random(usual.shape) < 0.8, np.arange(rows) % 97 == 2
+
+    def results(x):
+        x, grad, where = (np.moveaxis(array, 1, axis).copy() for array in (x, usual, mask))
+        found = [nonlin.softmax(x, axis, where=where), nonlin.softmax.backward(grad, x, axis)]
+        return np.moveaxis([*found, nonlin.softmax(x, axis), nonlin.softmax(x, axis, out=x)], 1 + axis, 2)
+
+    spike = np.arange(length) == length - 2
+    for extreme in usual + 200, usual - 200, *(np.where(spike, v, usual) for v in (95, np.inf, np.nan)):
+        expected = np.where(chosen[:, None], results(extreme), results(usual))
+        found = results(np.where(chosen[:, None], extreme, usual))
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(found[2], found[3])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_softmax_gives_exactly_one_to_a_lone_entry_and_a_half_to_twins(path, dtype):
+    x = 10 * draws((2000, 1), dtype)
+    np.testing.assert_array_equal(nonlin.softmax(x), 1)
+    np.testing.assert_array_equal(nonlin.softmax(np.tile(x, 20), where=np.arange(20) < 2)[:, :2], 0.5)
+
+
+@pytest.mark.parametrize("columns", [2, 4, 8])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_labels_find_their_entries_down_a_narrow_matrix(path, columns, dtype):
+    x, labels = draws((3, 203, columns), dtype), np.random.default_rng(3).integers(203, size=(3, columns))
+    exact = x.astype(float)
+    expected = np.log(np.exp(exact).sum(1)) - np.take_along_axis(exact, labels[:, None], 1)[:, 0]
+    found = nonlin.cross_entropy(x, labels, axis=1).astype(float)
+    np.testing.assert_allclose(found, expected, rtol=16 * float(ml_dtypes.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize(
     "dtype", ["i1", "u2", "i4", "u4", "i8", "u8", "?", "f2", ml_dtypes.bfloat16, "f4", ">f4"]
 )
 def test_a_large_operand_of_another_dtype_acts_as_if_converted(path, dtype):

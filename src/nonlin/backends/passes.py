@@ -20,6 +20,7 @@ class Pass:
     known_after: list[Node] = field(default_factory=list)  # and what they are computed from.
     counters: list[Node] = field(default_factory=list)  # What follows from an entry's place in its row.
     settling: list[Node] = field(default_factory=list)  # The pass repeats until these have settled.
+    doubt: Node | None = None  # The kept value that is not 0 for a row that the quick form gets wrong.
     reads_stash: bool = False
     writes_stash: bool = False
 
@@ -28,6 +29,7 @@ class Passes(NamedTuple):
     prologue: Pass  # It reads no row, and keeps what follows from the leaves with one value for each row.
     sweeps: list[Pass]
     stashed: Node  # The value that one pass stores for later ones, if any pass says so.
+    outputs: list[Node]
 
 
 def plan_passes(
@@ -36,9 +38,11 @@ def plan_passes(
     leaves: Collection[Node],
     per_row_leaves: Collection[Node] = (),
     can_stash: bool = False,
+    doubt: Node | None = None,
 ) -> Passes:
-    """`leaves` are those that change along a row."""
-    nodes = walk(outputs)
+    """`leaves` are those that change along a row. No output is written before `doubt` is known."""
+    doubts = [] if doubt is None else [doubt]
+    nodes = walk(outputs + doubts)
     depth: dict[Node, int] = {}
     along_row, per_row = set(leaves), set(per_row_leaves)
     guesses = {node.args[0] for node in nodes if node.op == "row_settled"}
@@ -58,7 +62,8 @@ def plan_passes(
     passes = [Pass([n for n in nodes if n.op in REDUCTIONS and depth[n] == i + 1]) for i in range(last + 1)]
     # An output may be an input's memory, so it waits for the last pass that reads a row.
     reads_last = any(depth[o] == last and not one for o, one in zip(outputs, per_row_outputs, strict=True))
-    writing = passes[last if reads_last or not last else last - 1]
+    waits = reads_last or not last or any(depth[node] == last for node in doubts)
+    writing = passes[last if waits else last - 1]
     for index, one in enumerate(per_row_outputs):
         (passes[last].per_row_outputs if one else writing.outputs).append(index)
     roots = [
@@ -79,12 +84,14 @@ def plan_passes(
 
     given = {node for node in nodes if node.op in REDUCTIONS or node in per_row_leaves}
     wanted = dict.fromkeys(node for step in passes for node in step.known if node not in given)
+    wanted |= dict.fromkeys(doubts)
     prologue = Pass([], leaves=[node for node in nodes if node in per_row_leaves])
     for level, step in enumerate([prologue, *passes]):
         step.kept = [node for node in wanted if depth[node] == level]
+        step.doubt = doubt if doubt in step.kept else None
         afterwards = walk(step.kept + step.settling, given)
         step.known_after = [node for node in _inputs_of(afterwards, []) if node in given]
-    return Passes(prologue, passes, stashed)
+    return Passes(prologue, passes, stashed, outputs)
 
 
 def _inputs_of(computed: list[Node], roots: list[Node]) -> list[Node]:

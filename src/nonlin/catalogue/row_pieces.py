@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import derived_as, primitive, with_slope
+from nonlin.catalogue.pieces import derived_as, primitive
+from nonlin.graph import shares
+from nonlin.graph.extent import Extent
 from nonlin.graph.primitives import BOUNDED
+from nonlin.graph.tracing import Traced, lift
 
 row_sum, row_max = primitive("row_sum", BOUNDED), primitive("row_max")
 row_first, row_level = primitive("row_first"), primitive("row_level")
+centred = lift(shares.centred)
 
 BOOST = 32  # Binary digits by which terms are moved clear of underflow or overflow.
 
@@ -18,21 +22,12 @@ def masked(x: Any, where: Any) -> Any:
 
 
 def top_of(x: Any) -> Any:
-    """The row's maximum, or 0 if every entry is -inf."""
-    top = row_max(x)
-    return np.where(top == -np.inf, 0, top)
-
-
-def centred(x: Any) -> Any:
-    """x less the row's maximum: 0 at the maximum even if that is +inf, and -inf where x is."""
-    return with_slope(np.where(x == top_of(x), 0, x - top_of(x)), x, 1)
+    return Traced(shares.top_of(x.node), extent=Extent.ROW)
 
 
 def weights_of(x: Any) -> tuple[Any, Any]:
     """Softmax as weights, and the row's factor that makes them sum to 1."""
-    weights = primitive("exp_nonpositive", 0)(centred(x))
-    total = row_sum(weights)
-    return weights, 1 / np.where(total == 0, 1, total)
+    return lift(shares.weights)(x), Traced(shares.factor(x.node), extent=Extent.ROW)
 
 
 def log_total(x: Any) -> Any:

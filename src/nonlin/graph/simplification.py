@@ -111,6 +111,7 @@ _IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "sub": _sub,
     "mul": _mul,
     "fma": _fma,
+    "eq": lambda a, b: const(False) if b.op == "const" and math.isnan(b.value) else None,
     "div": _div,
     "times": _times,
     "divide_no_nan": _divide_no_nan,

@@ -9,17 +9,21 @@ from nonlin.graph.precision import SINGLE, Precision
 
 NATIVE = frozenset({"permute"})
 
-# Shifting 4k + j brings k to the exponent and j to the top of the fraction, so entry j has the bits of
-# 2^(j/4) less those. That borrows from the exponent, below which a bit is worth half as much.
-_SHIFT = SINGLE.fraction_bits - 2
-_FRACTIONS = tuple(1 + (SINGLE.round(2 ** (j / 4)) - 1 - j / 4) / 2 for j in range(4))
+
+def power_from_table(x: Node, rate: float | None, boost: int, entries: int) -> tuple[Node, Node]:
+    """2^(boost + k + j/entries) in float32, and the r that is left of x."""
+    # Shifting entries * k + j brings k to the exponent and j to the top of the fraction, so entry j has the
+    # bits of its power less those. That borrows from the exponent, below which a bit is worth half as much.
+    table = tuple(1 + (SINGLE.round(2 ** (j / entries)) - 1 - j / entries) / 2 for j in range(entries))
+    x = short_of_zero(SINGLE, x, rate, boost)
+    shifted, _, r = reduce(SINGLE, x, SINGLE.shifter / entries + boost, rate)
+    exponent = bits.shift_left(shifted, SINGLE.fraction_bits - (entries - 1).bit_length())
+    return bits.add(exponent, apply("permute", shifted, value=table)), r
 
 
 def _parts(x: Node, rate: float | None, boost: int) -> tuple[Node, Node, list[float]]:
     """2^(boost + k + j/4), r, and the series in r that they multiply to 2^boost * e^(rate * x) with."""
-    shifted, _, r = reduce(SINGLE, short_of_zero(SINGLE, x, rate, boost), SINGLE.shifter / 4 + boost, rate)
-    fraction = apply("permute", shifted, value=_FRACTIONS)
-    return bits.add(bits.shift_left(shifted, _SHIFT), fraction), r, series(EXP_QUARTER[32], rate)
+    return *power_from_table(x, rate, boost, 4), series(EXP_QUARTER[32], rate)
 
 
 def flushed_exp(precision: Precision, x: Node, boost: int = 0) -> Node:

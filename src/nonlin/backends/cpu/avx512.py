@@ -7,6 +7,7 @@ and overflow included. Other float32 functions come in 32 pieces.
 import functools
 from math import isqrt
 
+from nonlin.backends.cpu.avx2 import power_from_table
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import APPROXIMATIONS as GENERAL
 from nonlin.graph.approximations import Approximation, gaussian, piecewise
@@ -74,11 +75,20 @@ def _in_pieces(op: str, precision: Precision, *args: Node) -> Node:
     return piecewise.FORMS[op](*args) if precision is SINGLE else GENERAL[op](precision, *args)
 
 
+def _summed_exp(precision: Precision, x: Node, boost: int) -> Node:
+    """With 32 entries, a parabola is within 0.45 eps: Chebyshev's line stands in for the cubic term."""
+    if precision is not SINGLE:
+        return apply("exp_nonpositive", x, value=boost)
+    scale, r = power_from_table(x, 1, boost, 32)
+    return p.fma(scale, r * p.fma(r, 0.5, 1 + (LN2 / 64) ** 2 / 8), scale)
+
+
 APPROXIMATIONS: dict[str, Approximation] = {
     **{op: functools.partial(_in_pieces, op) for op in piecewise.FORMS},
     "bell": functools.partial(_bell, rate=-0.5),
     "gaussian": functools.partial(_bell, rate=-1.0),
     "exp": exp,
+    "summed_exp": _summed_exp,
     "flushed_exp": flushed_exp,
     "decay": lambda precision, x, rate: _flushed(precision, x, rate, 0),
     "exp_nonpositive": lambda precision, x, boost: _flushed(precision, x, softmax_rate(precision), boost),

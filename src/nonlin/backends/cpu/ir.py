@@ -236,6 +236,11 @@ class Function:
         self._jump(label)
         self._begin(label)
 
+    def jump(self, label: str, then: str) -> None:
+        """Jump to `label`. The code that follows is placed at `then`."""
+        self._jump(label)
+        self._begin(then)
+
     def jump_if(self, condition: Value, label: str) -> None:
         """Jumps are taken to be rare."""
         following = self.label()

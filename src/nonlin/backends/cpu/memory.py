@@ -228,6 +228,7 @@ def pairs_up(signature: Signature) -> bool:
     return (
         arrays == {Argument("bfloat16", Access.DENSE)}
         and signature.sweep is not Sweep.ACROSS_ROWS
+        and signature.interleaved == 1
         and not masks
     )
 

@@ -109,11 +109,26 @@ def _extent(work: Work, index: int, rows: Axis, row: Axis) -> Extent:
     return Extent.COLUMN if index in work.summed and rows.broadcasts(index) else Extent.ELEMENT
 
 
+def _are_interleaved(work: Work, rows: Axis, row: Axis, target: Target) -> bool:
+    """Whether a few long rows take turns in every array, and fill a vector evenly."""
+    lanes = target.vector_bits // work.precision.bits
+    if work.row_axis is None or not 1 < rows.size < lanes or lanes % rows.size or row.size < SHORT_ROW:
+        return False
+
+    def fits(index: int, item: int) -> bool:
+        if _extent(work, index, rows, row) == Extent.ROW:
+            return index not in work.summed
+        return (rows.strides[index], row.strides[index]) == (item, rows.size * item)
+
+    return all(fits(index, ITEM_BYTES[dtype]) for index, dtype in enumerate(work.dtypes))
+
+
 def _rowwise(
     work: Work, outer: list[Axis], row: Axis, target: Target
 ) -> tuple[Kernel, list[Axis], dict[int, int]]:
     _check_length(work, row.size)
-    rows, first_output = _take_for_lanes(outer), len(work.leaves)
+    interleaved = outer[-1].size if _are_interleaved(work, outer[-1], row, target) else 1
+    rows, first_output = outer.pop() if interleaved > 1 else _take_for_lanes(outer), len(work.leaves)
     extents = tuple(_extent(work, index, rows, row) for index in range(len(work.dtypes)))
     along_row = {index for index in work.summed if extents[index] == Extent.ROW}
     across_rows = {index for index in work.summed if extents[index] == Extent.COLUMN}
@@ -123,27 +138,27 @@ def _rowwise(
 
     lanes = min(target.vector_bits, 256) // work.precision.bits  # Wider vectors have cheap masks.
     short = row.size < SHORT_ROW and rows.size > row.size
-    across = short or (scattered(rows) < scattered(row) and 2 * rows.size > lanes)
-    arguments = list(_arguments(work, rows if across else row))
+    across = interleaved == 1 and (short or (scattered(rows) < scattered(row) and 2 * rows.size > lanes))
+    arguments = list(_arguments(work, rows if across or interleaved > 1 else row))
     for index in along_row if across else ():  # Its rows may yet be moved apart, into partial sums.
         arguments[index] = arguments[index]._replace(access=Access.STRIDED)
 
+    column_bytes = target.vector_bits // 2 if across else interleaved * work.precision.bits // 8
     if work.row_axis is None:
         stash = Stash.NOWHERE
-    elif row.size * (target.vector_bits // 2 if across else work.precision.bits // 8) <= SCRATCH_BYTES:
+    elif row.size * column_bytes <= SCRATCH_BYTES:
         stash = Stash.STACK
     else:
         fits = (work.dtypes[first_output], extents[first_output]) == (work.precision.name, Extent.ELEMENT)
         stash = Stash.OUTPUT if fits and not work.in_place else Stash.NOWHERE
     outputs = tuple(p.row_sum(y) if i in along_row else y for i, y in enumerate(work.outputs, first_output))
     sweep = Sweep.ACROSS_ROWS if across else Sweep.ALONG_ROWS
-    kernel = kernels.compiled(
-        Signature(work.leaves, outputs, tuple(arguments), work.precision, sweep, stash, extents), target
-    )
+    signature = Signature(work.leaves, outputs, tuple(arguments), work.precision, sweep, stash, extents)
+    kernel = kernels.compiled(signature._replace(interleaved=interleaved), target)
 
     # Only an elementwise program's row can be cut into tiles.
     width = row.size if work.row_axis is not None else min(row.size, kernel.grain)
-    height = max(kernel.grain // width, 1)
+    height = max(kernel.grain // width, interleaved)
     if across:
         height = _FEWEST_ROWS_ACROSS * math.ceil(height / _FEWEST_ROWS_ACROSS)
     elif across_rows:

@@ -47,3 +47,5 @@ class Signature(NamedTuple):
     stash: Stash = Stash.NOWHERE
     # For each array of a row-wise kernel. An output with one value for each column is summed over the rows.
     extents: tuple[Extent, ...] = ()
+    # With the lanes along rows: how many rows take turns in memory, as the columns of a narrow matrix do.
+    interleaved: int = 1

@@ -158,11 +158,15 @@ class Vectors:
 
     def across_lanes(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """All lanes combined pairwise into one scalar."""
+        return self.lane(self.folded(value, combine, 1), 0)
+
+    def folded(self, value: Value, combine: Callable[[Value, Value], Value], period: int) -> Value:
+        """Each lane combined pairwise with those that are a multiple of `period` away."""
         half = self.lanes // 2
-        while half:
+        while half >= period:
             value = combine(value, self.shuffle(value, [lane ^ half for lane in range(self.lanes)]))
             half //= 2
-        return self.lane(value, 0)
+        return value
 
 
 def pairwise(values: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:

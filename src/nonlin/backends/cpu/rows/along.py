@@ -1,6 +1,6 @@
 """Lanes along a row: for rows that are contiguous and fill a few vectors."""
 
-from nonlin.backends.cpu.ir import Value
+from nonlin.backends.cpu.ir import Value, vector
 from nonlin.backends.cpu.memory import Stream
 from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel, Write
 from nonlin.backends.cpu.signature import SCRATCH_BYTES
@@ -13,31 +13,46 @@ _BLOCKS_IN_A_SPAN = 256  # Of vectors. A sum takes in its corrections after each
 
 
 class AlongRows(RowKernel):
-    """A row is blocks of vectors, a few single ones, and a last one that overlaps them to reach its end."""
+    """A row is blocks of vectors, a few single ones, and a last one that overlaps them to reach its end.
+
+    Interleaved rows are swept together as one long row, in which each lane stays with one of them.
+    """
 
     def divide_rows(self) -> Value:
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
-        self.padded_bytes = (self.columns * self.item + 63) & -64
+        self.together = self.signature.interleaved
+        self.length = self.columns * self.together
+        self.padded_bytes = (self.length * self.item + 63) & -64
         self.copies = 1 if any(o.access is Access.STRIDED for o in self.signature.arguments) else 4
-        self.in_blocks, self.in_vectors = self.columns & -(lanes * self.copies), self.columns & -lanes
-        start = self.last_start = code.larger(self.columns - lanes, 0)
+        self.in_blocks, self.in_vectors = self.length & -(lanes * self.copies), self.length & -lanes
+        start = self.last_start = code.larger(self.length - lanes, 0)
         counted = vectors.first_lanes(self.in_vectors - start)
-        self.uncounted = vectors.first_lanes(self.columns - start) & ~counted
+        self.uncounted = vectors.first_lanes(self.length - start) & ~counted
+        if self.together > 1:
+            return code.integer(self.together)
         size = 4 * _BLOCK_BYTES if self.large_blocks else _BLOCK_BYTES
         return code.smaller(code.larger(code.integer(size) // self.padded_bytes, 1), MOST_ROWS)
 
     def sweep(self, step: Pass, block: list[Stream], height: Value) -> None:
         code, vectors = self.code, self.vectors
-        with code.loop(0, height) as row:
-            known = {
-                n: [vectors.splat((self.slots[n] + row * self.item).load(vectors.scalar))] for n in step.known
-            }
-            if step.reductions or step.outputs:
+        if step.reductions or step.outputs:
+            with code.loop(0, height, self.together) as row:
                 streams = [s.moved(row * stride) for s, stride in zip(block, self.row_strides, strict=True)]
-                self._row(step, streams, row, known)
-            for stream, node, stride in self.per_row_outputs(step, block):
-                vectors.evaluate([node], known)
-                stream.moved(row * stride).store_scalar(known[node][0])
+                self._row(step, streams, row, self._known(step, row, self.together))
+        if step.per_row_outputs:
+            with code.loop(0, height) as row:
+                known = self._known(step, row, 1)
+                for stream, node, stride in self.per_row_outputs(step, block):
+                    vectors.evaluate([node], known)
+                    stream.moved(row * stride).store_scalar(known[node][0])
+
+    def _known(self, step: Pass, first: Value, rows: int) -> Values:
+        """What the slots hold for so many rows, repeated over the lanes."""
+        vectors = self.vectors
+        order, type = [lane % rows for lane in range(vectors.lanes)], vector(rows, vectors.scalar)
+        return {
+            n: [vectors.shuffle((self.slots[n] + first * self.item).load(type), order)] for n in step.known
+        }
 
     def _row(self, step: Pass, streams: list[Stream], row: Value, known: Values) -> None:
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
@@ -48,7 +63,8 @@ class AlongRows(RowKernel):
             accumulator.clear()
 
         def visit(at: Place, in_block: bool = False) -> list[Write]:
-            values = known | self.counters(step, [at.indices[0]], streams[0].lane_order(len(at.indices)))
+            offsets = [[n // self.together for n in own] for own in streams[0].lane_order(len(at.indices))]
+            values = known | self.counters(step, [at.indices[0] // self.together], offsets)
             terms, writes = self.compute(step, [at], values)
             for accumulator, term in zip(running.values(), terms, strict=True):
                 if at.present is not None:
@@ -61,8 +77,8 @@ class AlongRows(RowKernel):
 
         # The last vector is computed first and stored last, since an output may be an input's memory.
         # On the stack it overlaps nothing.
-        ragged, start = self.in_vectors < self.columns, self.last_start
-        last = Place(streams, scratch + (self.in_vectors - start) * self.item, [start], self.columns - start)
+        ragged, start = self.in_vectors < self.length, self.last_start
+        last = Place(streams, scratch + (self.in_vectors - start) * self.item, [start], self.length - start)
         with code.when(ragged):
             waiting = [(write, code.variable(write.values[0])) for write in visit(last)]
         with code.loop(self.in_blocks, self.in_vectors, lanes, turns=2) as index:
@@ -83,8 +99,10 @@ class AlongRows(RowKernel):
                 write._replace(values=[held.get()]).store()
         for node, accumulator in running.items():
             accumulator.settle()
-            total = vectors.across_lanes(accumulator.total.load(vectors.floats), accumulator.combine)
-            (self.slots[node] + row * self.item).store(total)
+            totals = vectors.folded(
+                accumulator.total.load(vectors.floats), accumulator.combine, self.together
+            )
+            (self.slots[node] + row * self.item).store(vectors.shuffle(totals, range(self.together)))
 
     def _added(self, write: Write) -> Write:
         """What to store, so that this row's terms join the sums of the rows before it."""

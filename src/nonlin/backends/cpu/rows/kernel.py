@@ -7,30 +7,22 @@ once and kept on the stack. So no row waits for its own maximum or division.
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu.ir import Function, Value, Variable
 from nonlin.backends.cpu.memory import Stream, open_streams
 from nonlin.backends.cpu.rows.accumulator import Accumulator, combine
+from nonlin.backends.cpu.rows.forms import LENGTH, forms_of
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.cpu.vectors import Values, Vectors, pairwise
-from nonlin.backends.passes import Pass, plan_passes
+from nonlin.backends.passes import Pass, Passes
 from nonlin.backends.work import Access, Argument
-from nonlin.graph.expansion import expand
 from nonlin.graph.extent import Extent
-from nonlin.graph.hoisting import hoisted
-from nonlin.graph.nodes import Node, apply, rewrite, walk
+from nonlin.graph.nodes import Node, walk
 
 MOST_ROWS = 256
-
-_LENGTH = apply("input", value="the row's length")
-
-
-def _with_known_length(node: Node) -> Node:
-    """A kernel is told how long its rows are, and need not count."""
-    return node.args[0] * _LENGTH if node.op == "row_sum" and node.args[0].op == "const" else node
 
 
 class Place(NamedTuple):
@@ -60,27 +52,19 @@ class RowKernel:
         self.code, self.signature = code, signature
         self.vectors = Vectors(code, target, signature.precision)
         self.item = signature.precision.bits // 8
-        count = len(signature.leaves)
-        extents = dict(zip(signature.leaves, signature.extents, strict=False))
-        varying = [leaf for leaf, extent in extents.items() if Extent.COLUMN in extent]
-        outputs = rewrite(hoisted(signature.outputs, varying), _with_known_length)
-        self.outputs = expand(outputs, signature.precision, target.dialect).outputs
-        self.prologue, self.passes, self.stashed = plan_passes(
-            self.outputs,
-            [extent == Extent.ROW for extent in signature.extents[count:]],
-            varying,
-            {_LENGTH, *extents}.difference(varying),
-            can_stash=signature.stash is not Stash.NOWHERE,
-        )
+        self.full, self.quick = forms_of(signature, target)
+        self.form = self.full  # The one whose code is being written.
+        self.outputs, passes = self.full.outputs, self.full.sweeps
         # Between its passes a norm waits for a root and divisions, so it gains by blocks that are too large
         # for the first-level cache. A row's stash, or a pass that repeats, would lose more.
-        waits = any(node.op == "sqrt" for step in self.passes for node in walk(step.kept, step.known_after))
-        self.large_blocks = waits and not any(step.writes_stash or step.settling for step in self.passes)
+        waits = any(node.op == "sqrt" for step in passes for node in walk(step.kept, step.known_after))
+        self.large_blocks = waits and not any(step.writes_stash or step.settling for step in passes)
         # The positions of the arrays that are summed over the tile's rows.
         self.column_sums = [i for i, extent in enumerate(signature.extents) if extent == Extent.COLUMN]
         # One float for each row of the block.
-        kept = [node for step in (self.prologue, *self.passes) for node in step.reductions + step.kept]
-        self.slots = {node: self.per_row() for node in self.prologue.leaves + kept}
+        steps = [step for form in (self.full, self.quick) if form for step in (form.prologue, *form.sweeps)]
+        kept = self.full.prologue.leaves + [node for step in steps for node in step.reductions + step.kept]
+        self.slots = {node: self.per_row() for node in dict.fromkeys(kept)}
         self.scratch = code.allocate(f"[{SCRATCH_BYTES if signature.stash is Stash.STACK else 0} x i8]")
         self.columns = code.arguments[2]
 
@@ -106,17 +90,56 @@ class RowKernel:
                     )
                 else:
                     streams[index].moved(column * self.column_strides[index]).store_scalar(zero)
+        careful = code.variable(self._looks_doubtful(streams, rows if not along else self.columns))
         with code.loop(0, rows, self.block) as first:
             height = code.smaller(rows - first, self.block)
             block = [s.moved(first * stride) for s, stride in zip(streams, self.row_strides, strict=True)]
             self._read_per_row_leaves(block, height)
-            self._between_passes(self.prologue, height)
-            for step in self.passes:
-                with code.repeat() if step.settling else contextlib.nullcontext("") as settled:
-                    self.sweep(step, block, height)
-                    if step.settling:
-                        code.jump_if(~self._improve_guesses(step, height), settled)
-                self._between_passes(step, height)
+            done = code.label()
+            if self.quick:
+                redo = code.label()
+                code.jump_if(careful.get(), redo)
+                for doubtful in self._passes(self.quick, block, height):
+                    code.jump_if(doubtful, redo)
+                code.jump(done, then=redo)
+            # Neighbouring rows tend to be alike, so after a doubtful block the quick form is not tried.
+            for doubtful in self._passes(self.full, block, height):
+                careful.set(doubtful)
+            code.place(done)
+
+    def _passes(self, form: Passes, block: list[Stream], height: Value) -> Iterator[Value]:
+        """Write a form's passes. As soon as it is known, yields whether any row of the block is in doubt."""
+        code, self.form = self.code, form
+        self._between_passes(form.prologue, height)
+        for step in form.sweeps:
+            with code.repeat() if step.settling else contextlib.nullcontext("") as settled:
+                self.sweep(step, block, height)
+                if step.settling:
+                    code.jump_if(~self._improve_guesses(step, height), settled)
+            doubtful = self._between_passes(step, height)
+            if step.doubt is not None:
+                yield doubtful
+
+    def _looks_doubtful(self, streams: list[Stream], length: Value) -> Value:
+        """A forecast that takes the tile's first vector for a whole row. It affects only the speed."""
+        code, vectors, step = self.code, self.vectors, self.full.sweeps[0]
+        needs = {node for node in walk([step.doubt] if step.doubt is not None else []) if node in self.slots}
+        if (
+            step.doubt is None
+            or step.known
+            or step.counters
+            or not needs.isdisjoint(self.full.prologue.leaves)
+        ):
+            return code.literal("i1", "false")
+        first = Place(streams, self.scratch, [code.integer(0)], code.smaller(length, vectors.lanes))
+        terms, _ = self.compute(Pass(step.reductions, leaves=step.leaves), [first], {})
+        values: Values = {}
+        for node, term in zip(step.reductions, terms, strict=True):
+            values[node] = [
+                vectors.splat(vectors.across_lanes(term, functools.partial(combine, code, node.op)))
+            ]
+        vectors.evaluate([doubtful := step.doubt > 0], values)
+        return vectors.any(values[doubtful][0])
 
     def divide_rows(self) -> Value:
         """Work out what all blocks share, and say how many rows make one."""
@@ -132,12 +155,12 @@ class RowKernel:
 
     def _read_per_row_leaves(self, block: list[Stream], height: Value) -> None:
         code, vectors, along = self.code, self.vectors, self.signature.sweep is Sweep.ALONG_ROWS
-        if not self.prologue.leaves:
+        if not self.full.prologue.leaves:
             return
         # With the lanes along the rows, a block may have only a row or two, so they are read one by one.
         with code.loop(0, height, 1 if along else vectors.lanes) as row:
-            for leaf in self.prologue.leaves:
-                if leaf is _LENGTH:
+            for leaf in self.full.prologue.leaves:
+                if leaf is LENGTH:
                     values = vectors.splat(self.columns.cast("sitofp", vectors.scalar))
                 elif along:
                     index = self.signature.leaves.index(leaf)
@@ -147,14 +170,21 @@ class RowKernel:
                     values = stream.load(row, code.smaller(height - row, vectors.lanes))
                 (self.slots[leaf] + row * self.item).store(vectors.lane(values, 0) if along else values)
 
-    def _between_passes(self, step: Pass, height: Value) -> None:
+    def _between_passes(self, step: Pass, height: Value) -> Value:
+        """Fill the slots of what is kept, and say whether that puts any row in doubt."""
+        code, vectors = self.code, self.vectors
+        doubtful = code.variable(code.literal("i1", "false"))
         if not step.kept:
-            return
-        with self.code.loop(0, height, self.vectors.lanes) as row:
+            return doubtful.get()
+        with code.loop(0, height, vectors.lanes) as row:
             values = self.results(step.known_after, row)
-            self.vectors.evaluate(step.kept, values)
+            vectors.evaluate(step.kept, values)
             for node in step.kept:
                 (self.slots[node] + row * self.item).store(values[node][0])
+            if step.doubt is not None:
+                rows = values[step.doubt.args[0]][0] & vectors.first_lanes(height - row)
+                doubtful.set(doubtful.get() | vectors.any(rows))
+        return doubtful.get()
 
     def _improve_guesses(self, step: Pass, height: Value) -> Value:
         """Whether any row's guess rose."""
@@ -198,8 +228,10 @@ class RowKernel:
             values[leaf] = [v for at in places for v in at.streams[number].load_all(at.indices, at.present)]
         if step.reads_stash:
             stashes = [(at, *self._stash(at)) for at in places]
-            values[self.stashed] = [v for at, s, present in stashes for v in s.load_all(at.indices, present)]
-        written = [self.outputs[i] for i in step.outputs] + [self.stashed] * step.writes_stash
+            values[self.form.stashed] = [
+                v for at, s, present in stashes for v in s.load_all(at.indices, present)
+            ]
+        written = [self.form.outputs[i] for i in step.outputs] + [self.form.stashed] * step.writes_stash
         each = len(places[0].indices)
         found = self._evaluate(written, step.reductions, values, each * len(places))
 
@@ -262,8 +294,8 @@ class RowKernel:
         return Stream(self.vectors, dense, at.scratch, self.item), None  # Padded, so whole vectors fit.
 
     def prefetch(self, step: Pass, at: Place, elements: int) -> None:
-        """The second pass has the arithmetic, so it fetches the outputs, and the next block's inputs."""
-        if step not in self.passes[1:2]:
+        """The pass that has the arithmetic fetches the outputs, and the next block's inputs."""
+        if step not in (self.form.sweeps[:1] if self.form is self.quick else self.form.sweeps[1:2]):
             return
         for index, stream in enumerate(at.streams):
             if self.signature.extents[index] == Extent.ELEMENT:
@@ -274,5 +306,6 @@ class RowKernel:
         """The outputs with one value for each row that this pass writes, and their row strides."""
         offset = len(self.signature.leaves)
         return [
-            (block[offset + i], self.outputs[i], self.row_strides[offset + i]) for i in step.per_row_outputs
+            (block[offset + i], self.form.outputs[i], self.row_strides[offset + i])
+            for i in step.per_row_outputs
         ]
