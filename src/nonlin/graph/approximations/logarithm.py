@@ -9,7 +9,7 @@ from nonlin.graph.approximations import bits
 from nonlin.graph.approximations.coefficients import LOG, LOG_PRECISE, LOG_UNIT
 from nonlin.graph.approximations.exponential import LN2, LN2_LOW
 from nonlin.graph.approximations.table import approximation
-from nonlin.graph.nodes import Node, apply
+from nonlin.graph.nodes import Node, apply, const
 from nonlin.graph.precision import Precision
 
 _TWO_THIRDS_LOW = 3.700743415417188e-17  # 2/3 - float(2/3)
@@ -121,16 +121,20 @@ def pow_(precision: Precision, base: Node, exponent: Node) -> Node:
 def power_by(
     precise_log: Callable[[Node], tuple[Node, Node]], precision: Precision, base: Node, exponent: Node
 ) -> Node:
-    size = abs(base)
+    size = p.usually(abs(base), precision.tiny, precision.max)
     high, low = precise_log(size)
     high = _with_special_cases(precision, size, high)
-    product = p.times(exponent, high)
+    product = p.usually(p.times(exponent, high), -precision.exp_limit, precision.exp_limit)
     product_low = p.fma(exponent, low, p.product_error(exponent, high))
-    result = p.exp(product)
-    result = p.where(
-        (abs(product_low) < 0.01) & (result < math.inf), p.fma(result, product_low, result), result
-    )
-    whole = p.equal(p.rint(exponent), exponent)
-    odd = whole & ~p.equal(p.rint(0.5 * exponent), 0.5 * exponent)
+    rough = p.exp(product)
+    corrected = p.fma(rough, product_low, rough)
+    guarded = p.where((abs(product_low) < 0.01) & (rough < math.inf), corrected, rough)
+    ordinary = (size > 0) & (size < math.inf) & (abs(product) <= precision.exp_limit)
+    result = apply("if_sure", ordinary & (abs(exponent) < 1e6), corrected, guarded)
+    if exponent.op == "const":
+        whole, odd = const(exponent.value % 1 == 0), const(exponent.value % 2 == 1)
+    else:
+        whole = p.equal(p.rint(exponent), exponent)
+        odd = whole & ~p.equal(p.rint(0.5 * exponent), 0.5 * exponent)
     undefined = (base < 0) & (base > -math.inf) & ~whole
     return p.where(undefined, math.nan, p.where(odd, p.copysign(result, base), result))
