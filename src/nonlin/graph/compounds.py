@@ -14,6 +14,10 @@ def compounds(node: Node) -> Iterator[Node]:
     """Each single operation that has the same meaning as the node."""
     if node.op == "erfc" and (x := _times_minus_root_two(node.args[0])) is not None:
         yield apply("twice_normal_cdf", x)
+    if node.op == "where" and node.args[1].op == "times":
+        below, product, x = node.args
+        if product.args[1] is x and product.args[0].varies and below is (x <= 0):
+            yield apply("leaky", x, product.args[0])
     if node.op not in ("add", "mul", "times"):
         return
     for part, other in (node.args, node.args[::-1]):

@@ -57,6 +57,8 @@ def _mish_slope(precision: Precision, x: Node) -> Node:
 
 
 APPROXIMATIONS: dict[str, Approximation] = {
+    # With x = 0 left to the other branch, only a slope of 0 can meet an infinity.
+    "leaky": lambda precision, x, slope: p.where(x < 0, slope * p.where(p.equal(slope, 0), 0, x), x),
     "mish": _mish,
     "mish_slope": _mish_slope,
     "normal_ramp_slope": gaussian.normal_ramp_slope,

@@ -104,7 +104,7 @@ def normal_ramp_slope(precision: Precision, x: Node) -> Node:
 @approximation
 def normal_ramp(precision: Precision, x: Node) -> Node:
     """x times that CDF, which is max(x, 0) less |x| times the tail."""
-    return p.fma(-_size_times_mills(precision, _size(precision, x)), p.rough_bell(x), p.maximum(x, 0))
+    return p.fma(p.rough_bell(x), -_size_times_mills(precision, _size(precision, x)), p.maximum(x, 0))
 
 
 def _size_times_mills(precision: Precision, size: Node) -> Node:
