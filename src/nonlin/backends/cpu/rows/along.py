@@ -5,7 +5,7 @@ from nonlin.backends.cpu.memory import Stream
 from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel, Write
 from nonlin.backends.cpu.signature import SCRATCH_BYTES
 from nonlin.backends.cpu.vectors import Values
-from nonlin.backends.passes import Pass
+from nonlin.backends.passes import Pass, Passes
 from nonlin.backends.work import Access
 
 _BLOCK_BYTES = SCRATCH_BYTES // 4  # Leaves room in the cache for the inputs and the output.
@@ -22,6 +22,9 @@ class AlongRows(RowKernel):
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
         self.together = self.signature.interleaved
         self.length = self.columns * self.together
+        self.owing = code.variable(
+            code.literal("i1", "false")
+        )  # Whether the last block's outputs are still due.
         self.padded_bytes = (self.length * self.item + 63) & -64
         self.copies = 1 if any(o.access is Access.STRIDED for o in self.signature.arguments) else 4
         self.in_blocks, self.in_vectors = self.length & -(lanes * self.copies), self.length & -lanes
@@ -33,12 +36,34 @@ class AlongRows(RowKernel):
         size = 4 * _BLOCK_BYTES if self.large_blocks else _BLOCK_BYTES
         return code.smaller(code.larger(code.integer(size) // self.padded_bytes, 1), MOST_ROWS)
 
-    def sweep(self, step: Pass, block: list[Stream], height: Value) -> None:
+    def try_quickly(
+        self, form: Passes, block: list[Stream], height: Value, rows_after: Value, redo: str
+    ) -> None:
+        """A second pass that only scales the stash is limited by its stores, and the first by arithmetic.
+
+        So a block's second pass is put off, and shares a loop with the next block's first.
+        """
+        code, first, last = self.code, form.sweeps[0], form.sweeps[-1]
+        only_scales = last.reads_stash and set(last.known) <= set(first.kept) and not last.per_row_outputs
+        if len(form.sweeps) != 2 or not only_scales or first.settling or self.column_sums:
+            return super().try_quickly(form, block, height, rows_after, redo)
+        self.form = form
+        self.between_passes(form.prologue, height)
+        for owing in code.either(self.owing.get()):
+            self.sweep(first, block, height, last if owing else None)
+        doubtful = self.between_passes(first, height)
+        self.owing.set(~doubtful & (rows_after >= self.block))
+        code.jump_if(doubtful, redo)
+        with code.when(~self.owing.get()):
+            self.sweep(last, block, height)
+
+    def sweep(self, step: Pass, block: list[Stream], height: Value, owed: Pass | None = None) -> None:
+        """`owed` is a pass that is made at the same time, over the block before."""
         code, vectors = self.code, self.vectors
         if step.reductions or step.outputs:
             with code.loop(0, height, self.together) as row:
                 streams = [s.moved(row * stride) for s, stride in zip(block, self.row_strides, strict=True)]
-                self._row(step, streams, row, self._known(step, row, self.together))
+                self._row(step, streams, row, owed)
         if step.per_row_outputs:
             with code.loop(0, height) as row:
                 known = self._known(step, row, 1)
@@ -54,18 +79,30 @@ class AlongRows(RowKernel):
             n: [vectors.shuffle((self.slots[n] + first * self.item).load(type), order)] for n in step.known
         }
 
-    def _row(self, step: Pass, streams: list[Stream], row: Value, known: Values) -> None:
+    def _row(self, step: Pass, streams: list[Stream], row: Value, owed: Pass | None) -> None:
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
+        known = {own: self._known(own, row, self.together) for own in (step, owed) if own}
+        earlier = [
+            s.moved(self.block * -1 * stride) for s, stride in zip(streams, self.row_strides, strict=True)
+        ]
         scratch = self.scratch + row * self.padded_bytes
         zero = vectors.constant(0.0)
         running = {n: self.accumulator(n, code.variable(zero), code.variable(zero)) for n in step.reductions}
         for accumulator in running.values():
             accumulator.clear()
 
+        def compute(own: Pass, at: Place) -> tuple[list[Value], list[Write]]:
+            offsets = [
+                [n // self.together for n in order] for order in streams[0].lane_order(len(at.indices))
+            ]
+            return self.compute(
+                own, [at], known[own] | self.counters(own, [at.indices[0] // self.together], offsets)
+            )
+
         def visit(at: Place, in_block: bool = False) -> list[Write]:
-            offsets = [[n // self.together for n in own] for own in streams[0].lane_order(len(at.indices))]
-            values = known | self.counters(step, [at.indices[0] // self.together], offsets)
-            terms, writes = self.compute(step, [at], values)
+            terms, writes = compute(step, at)
+            if owed:
+                writes = compute(owed, at._replace(streams=earlier))[1] + writes
             for accumulator, term in zip(running.values(), terms, strict=True):
                 if at.present is not None:
                     term = code.select(self.uncounted, term, accumulator.neutral)

@@ -99,24 +99,30 @@ class RowKernel:
             if self.quick:
                 redo = code.label()
                 code.jump_if(careful.get(), redo)
-                for doubtful in self._passes(self.quick, block, height):
-                    code.jump_if(doubtful, redo)
+                self.try_quickly(self.quick, block, height, rows - first - height, redo)
                 code.jump(done, then=redo)
             # Neighbouring rows tend to be alike, so after a doubtful block the quick form is not tried.
             for doubtful in self._passes(self.full, block, height):
                 careful.set(doubtful)
             code.place(done)
 
+    def try_quickly(
+        self, form: Passes, block: list[Stream], height: Value, rows_after: Value, redo: str
+    ) -> None:
+        """The quick form on one block. It jumps to `redo` if a row is in doubt."""
+        for doubtful in self._passes(form, block, height):
+            self.code.jump_if(doubtful, redo)
+
     def _passes(self, form: Passes, block: list[Stream], height: Value) -> Iterator[Value]:
         """Write a form's passes. As soon as it is known, yields whether any row of the block is in doubt."""
         code, self.form = self.code, form
-        self._between_passes(form.prologue, height)
+        self.between_passes(form.prologue, height)
         for step in form.sweeps:
             with code.repeat() if step.settling else contextlib.nullcontext("") as settled:
                 self.sweep(step, block, height)
                 if step.settling:
                     code.jump_if(~self._improve_guesses(step, height), settled)
-            doubtful = self._between_passes(step, height)
+            doubtful = self.between_passes(step, height)
             if step.doubt is not None:
                 yield doubtful
 
@@ -170,7 +176,7 @@ class RowKernel:
                     values = stream.load(row, code.smaller(height - row, vectors.lanes))
                 (self.slots[leaf] + row * self.item).store(vectors.lane(values, 0) if along else values)
 
-    def _between_passes(self, step: Pass, height: Value) -> Value:
+    def between_passes(self, step: Pass, height: Value) -> Value:
         """Fill the slots of what is kept, and say whether that puts any row in doubt."""
         code, vectors = self.code, self.vectors
         doubtful = code.variable(code.literal("i1", "false"))
