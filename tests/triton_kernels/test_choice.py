@@ -86,7 +86,7 @@ class QuickGELUActivation(nn.Module):
 @pytest.mark.parametrize("kind", [nn.Mish, nn.GELU, nn.PReLU, nn.GLU, Holder, QuickGELUActivation])
 def test_an_accelerated_model_that_moves_to_a_gpu_runs_what_it_ran_before(kind):
     devices.LAUNCHES.clear()
-    x, original = torch.linspace(-9, 9, 64), kind()
+    x, original = torch.linspace(-9, 9, 200_000, requires_grad=True), kind()
     model = nonlin.torch.accelerate(copy.deepcopy(original))
     with mock.patch.object(devices, "_planned", side_effect=LookupError):
         with mock.patch.object(torch.Tensor, "is_cpu", False, create=True):

@@ -49,6 +49,7 @@ def table(xp, erf, sigmoid, softplus, sort, constant):
         return coefficients[0] + x * polynomial(coefficients[1:], x) if coefficients[1:] else coefficients[0]
 
     numerator, denominator = nonlin.rational.params.values()
+    jump = nonlin.jump_relu.params["threshold"]
     weights = nonlin.poly_norm.params["weight"]
 
     def poly_norm(x):
@@ -60,7 +61,7 @@ def table(xp, erf, sigmoid, softplus, sort, constant):
     return {
         "threshold": lambda x: xp.where(x > 0.5, x, -1),
         "thresholded_relu": lambda x: xp.where(x > 1, x, 0),
-        "jump_relu": lambda x: xp.where(x > 0.5, x, 0),
+        "jump_relu": lambda x: xp.where(x > jump, x, 0),
         "squared_relu": lambda x: relu(x) ** 2,
         "star_relu": lambda x: 0.8944 * relu(x) ** 2 - 0.4472,
         "xielu": lambda x: 0.8 * xp.where(x > 0, x * x, xp.expm1(xp.clip(x, max=0)) - x) + 0.5 * x,
