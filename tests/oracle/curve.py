@@ -1,14 +1,14 @@
 """A definition with its parameters fixed, evaluated precisely (mpmath) or quickly (float64)."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from . import measure
 from .arithmetic import PRECISE, QUICK, mp
-from .formats import FLOAT64, cast, compute_type, is_half
+from .formats import FLOAT64, cast, compute_type
 from .jet import Jet
 
 # So far out that even its square root overflows float64, and the reciprocal of that underflows.
@@ -132,8 +132,6 @@ class Curve:
             measure.value(x, terms[0], slopes[0], units, far),
             measure.first_derivative(x, terms[1], slopes[1]),
         ]
-        if self.definition.tight and not is_half(x.dtype):
-            expected = [replace(one, bound=one.bound * 3 / 4) for one in expected]
         if len(slopes) > 2:
             expected.append(measure.second_derivative(x, terms[2], slopes[2]))
         return expected

@@ -21,7 +21,6 @@ class Definition:
     kinks: {x: stated slope} wherever two pieces meet, smoothly or not.
     units: whether float32 and float64 values are held to units rather than ULP.
     stable: an equal formula for the float64 oracle, where `formula` cancels or overflows.
-    tight: whether values are held to 3 and first derivatives to 6, in place of 4 and 8.
     far: for a wave, the size of x beyond which 16-bit values too are held to units.
     """
 
@@ -30,7 +29,6 @@ class Definition:
     kinks: dict | Callable | None = None
     units: bool | Callable = False
     stable: Callable | None = None
-    tight: bool = False
     far: float | Callable = float("inf")
 
     @property
@@ -273,17 +271,15 @@ ELEMENTWISE = {
         lambda x, sigma=1.0: exp(-((x / sigma) ** 2) / 2),
         _each("sigma", 0.1, 1.7, -30.0),
         units=lambda sigma: sigma != 1,
-        tight=True,
     ),
     # Past these bounds, each gate is 0 or 1 to thousands of digits.
-    "golu": Definition(lambda x: x * exp(-exp(-where(x > -9, x, -9))), units=True, tight=True),
-    "telu": Definition(lambda x: x * tanh(exp(where(x < 9, x, 9))), tight=True),
+    "golu": Definition(lambda x: x * exp(-exp(-where(x > -9, x, -9))), units=True),
+    "telu": Definition(lambda x: x * tanh(exp(where(x < 9, x, 9)))),
     "star_relu": Definition(
         lambda x, scale=0.8944, bias=-0.4472: scale * where(x > 0, x**2, 0) + bias,
         [{"scale": 1.0, "bias": 0.0}, {"scale": -0.01, "bias": 1.7}, {"scale": 0.0}],
         kinks=lambda scale: {0: 0} if scale else {},
         units=True,
-        tight=True,
     ),
     "acon": Definition(
         _acon,
@@ -295,13 +291,11 @@ ELEMENTWISE = {
             {"beta": 0.0},
         ],
         units=lambda p1, p2, beta: (p1, p2, beta) != (1, 0, 1),
-        tight=True,
     ),
     "sine": Definition(
         lambda x, w0=30.0: sin(w0 * x),
         _each("w0", 1.0, 1.7, -0.01, 0.0),
         units=True,
-        tight=True,
         far=lambda w0: 1e4 / abs(w0) if w0 else 0,
     ),
     "jump_relu": Definition(
