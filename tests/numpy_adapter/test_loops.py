@@ -59,6 +59,19 @@ def test_a_softmax_has_the_same_bits_whatever_rows_are_beside_it(path, rows, len
         np.testing.assert_array_equal(found[2], found[3])
 
 
+def test_threads_that_meet_extreme_rows_do_not_disturb_each_other_s_softmax(path):
+    """They share a forecast of which form will be needed, and may change it at any moment."""
+    x, before = draws((4000, 250)), nonlin.get_num_threads()
+    x[::101] += 200
+    expected = [nonlin.softmax(row) for row in x]
+    nonlin.set_num_threads(2)
+    try:
+        for _ in range(10):
+            assert np.array_equal(nonlin.softmax(x, out=np.zeros_like(x)), expected)
+    finally:
+        nonlin.set_num_threads(before)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_softmax_gives_exactly_one_to_a_lone_entry_and_a_half_to_twins(path, dtype):
     x = 10 * draws((2000, 1), dtype)

@@ -172,6 +172,12 @@ class Function:
         content = f"[{len(entries)} x {element}] [{', '.join(f'{element} {e}' for e in entries)}]"
         return Value(self, "ptr", self._tables.setdefault(content, f"@{self.name}.{len(self._tables)}"))
 
+    def static(self, type: str) -> Value:
+        """The address of a value that starts as 0, and lasts from call to call."""
+        name = f"@{self.name}.static.{next(self._numbers)}"
+        self._preamble[f"{name} = private global {type} 0, align 64"] = None
+        return Value(self, "ptr", name)
+
     def binary(self, op: str, a: Value, b: Integer) -> Value:
         return self.emit(a.type, f"{op} {a}, {self.integer(b, a.type).name}")
 

@@ -22,9 +22,6 @@ class AlongRows(RowKernel):
         code, vectors, lanes = self.code, self.vectors, self.vectors.lanes
         self.together = self.signature.interleaved
         self.length = self.columns * self.together
-        self.owing = code.variable(
-            code.literal("i1", "false")
-        )  # Whether the last block's outputs are still due.
         self.padded_bytes = (self.length * self.item + 63) & -64
         self.copies = 1 if any(o.access is Access.STRIDED for o in self.signature.arguments) else 4
         self.in_blocks, self.in_vectors = self.length & -(lanes * self.copies), self.length & -lanes

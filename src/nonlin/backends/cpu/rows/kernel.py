@@ -81,6 +81,7 @@ class RowKernel:
         self.row_strides = [row_strides.word(i).load() for i in range(len(streams))]
         self.column_strides = [column_strides.word(i).load() for i in range(len(streams))]
         self.block = self.divide_rows()
+        self.owing = code.variable(code.literal("i1", "false"))  # Whether a block's outputs were put off.
         for index in self.column_sums:
             zero = self.vectors.constant(0.0)
             with code.loop(0, self.columns, self.vectors.lanes if along else 1) as column:
@@ -90,21 +91,31 @@ class RowKernel:
                     )
                 else:
                     streams[index].moved(column * self.column_strides[index]).store_scalar(zero)
-        careful = code.variable(self._looks_doubtful(streams, rows if not along else self.columns))
         with code.loop(0, rows, self.block) as first:
             height = code.smaller(rows - first, self.block)
             block = [s.moved(first * stride) for s, stride in zip(streams, self.row_strides, strict=True)]
             self._read_per_row_leaves(block, height)
-            done = code.label()
             if self.quick:
-                redo = code.label()
-                code.jump_if(careful.get(), redo)
-                self.try_quickly(self.quick, block, height, rows - first - height, redo)
-                code.jump(done, then=redo)
-            # Neighbouring rows tend to be alike, so after a doubtful block the quick form is not tried.
-            for doubtful in self._passes(self.full, block, height):
-                careful.set(doubtful)
-            code.place(done)
+                self._either_form(self.quick, block, height, rows - first - height)
+            else:
+                list(self._passes(self.full, block, height))
+
+    def _either_form(self, quick: Passes, block: list[Stream], height: Value, rows_after: Value) -> None:
+        """Rows tend to be like the last ones, so after a block in doubt the quick form is not tried.
+
+        All threads and calls share that forecast. It affects only the speed.
+        """
+        code, redo, done = self.code, self.code.label(), self.code.label()
+        forecast = code.static("i8")
+        was_doubtful = code.emit("i8", f"load atomic i8, {forecast} monotonic, align 1")
+        code.jump_if((was_doubtful > 0) & ~self.owing.get(), redo)
+        self.try_quickly(quick, block, height, rows_after, redo)
+        code.jump(done, then=redo)
+        for doubtful in self._passes(self.full, block, height):
+            is_doubtful = doubtful.cast("zext", "i8")
+            with code.when(~is_doubtful.equals(was_doubtful)):
+                code.do(f"store atomic {is_doubtful}, {forecast} monotonic, align 1")
+        code.place(done)
 
     def try_quickly(
         self, form: Passes, block: list[Stream], height: Value, rows_after: Value, redo: str
@@ -125,27 +136,6 @@ class RowKernel:
             doubtful = self.between_passes(step, height)
             if step.doubt is not None:
                 yield doubtful
-
-    def _looks_doubtful(self, streams: list[Stream], length: Value) -> Value:
-        """A forecast that takes the tile's first vector for a whole row. It affects only the speed."""
-        code, vectors, step = self.code, self.vectors, self.full.sweeps[0]
-        needs = {node for node in walk([step.doubt] if step.doubt is not None else []) if node in self.slots}
-        if (
-            step.doubt is None
-            or step.known
-            or step.counters
-            or not needs.isdisjoint(self.full.prologue.leaves)
-        ):
-            return code.literal("i1", "false")
-        first = Place(streams, self.scratch, [code.integer(0)], code.smaller(length, vectors.lanes))
-        terms, _ = self.compute(Pass(step.reductions, leaves=step.leaves), [first], {})
-        values: Values = {}
-        for node, term in zip(step.reductions, terms, strict=True):
-            values[node] = [
-                vectors.splat(vectors.across_lanes(term, functools.partial(combine, code, node.op)))
-            ]
-        vectors.evaluate([doubtful := step.doubt > 0], values)
-        return vectors.any(values[doubtful][0])
 
     def divide_rows(self) -> Value:
         """Work out what all blocks share, and say how many rows make one."""
