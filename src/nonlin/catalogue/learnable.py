@@ -113,7 +113,8 @@ def _scaled_row(x: Any, eps: Any, where: Any) -> tuple[Any, Any]:
     x = np.where(where, x, 0)
     size = np.maximum(row_max(abs(x)), row_max(np.minimum(np.sqrt(abs(eps)), 1)))
     scale = stop_gradient(1 / np.clip(size, smallest_normal(), most / 8))
-    return with_slope(np.clip(x * scale, -8, 8), x, scale), scale
+    scaled = np.where(rarely(size > most / 8), np.clip(x * scale, -8, 8), x * scale)
+    return with_slope(scaled, x, scale), scale
 
 
 def _powers(u: Any, scale: Any, eps: Any, count: Any) -> Iterator[tuple[Any, Any]]:
@@ -133,7 +134,7 @@ def _poly_norm_backward(grad: Any, x: Any, weight: Any, bias: Any, eps: Any, whe
         zip(weight[::-1], _powers(u, scale, eps, count), strict=False), 1
     ):
         direct.append(k * w * factor)
-        through_mean.append(row_sum(times(direct[-1] * factor * factor / count, grad * power)))
+        through_mean.append(row_sum(times(direct[-1] * factor * factor / count, times(grad, power))))
     by_u = np.polyval(direct[::-1], u) * grad - u * np.polyval(through_mean[::-1], u * u)
     return np.where(where, by_u * scale, 0)
 

@@ -291,7 +291,9 @@ class RowKernel:
 
     def prefetch(self, step: Pass, at: Place, elements: int) -> None:
         """The pass that has the arithmetic fetches the outputs, and the next block's inputs."""
-        if step not in (self.form.sweeps[:1] if self.form is self.quick else self.form.sweeps[1:2]):
+        # That is the second, unless a quick form has merged it into the first.
+        merged = len(self.form.sweeps) < len(self.full.sweeps)
+        if step not in (self.form.sweeps[:1] if merged else self.form.sweeps[1:2]):
             return
         for index, stream in enumerate(at.streams):
             if self.signature.extents[index] == Extent.ELEMENT:
