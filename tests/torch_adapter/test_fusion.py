@@ -1,6 +1,7 @@
 """Linear layers and blocks of an accelerated model."""
 
 import copy
+import dataclasses
 import gc
 import io
 import itertools
@@ -21,6 +22,7 @@ from torch.utils.checkpoint import checkpoint
 
 import nonlin
 import nonlin.torch as nt
+from nonlin.torch.acceleration.interception import is_intercepted
 
 from .references import calls_made
 
@@ -32,6 +34,12 @@ pytestmark = [
 SCALE, SEEN = 2.0, []
 
 
+class Nothing(nn.Module):
+    def forward(self, x, collected=None):
+        if collected:
+            collected.append(x)
+
+
 class Block(nn.Module):
     """Each test gives it a forward."""
 
@@ -40,6 +48,7 @@ class Block(nn.Module):
         self.fc1, self.up, self.fc2 = nn.Linear(6, 24), nn.Linear(6, 24, bias=False), nn.Linear(24, 6)
         self.act, self.drop, self.norm, self.skip = nn.GELU(), nn.Dropout(0.5), nn.LayerNorm(6), nn.Identity()
         self.gamma, self.function, self.flag, self.history = nn.Parameter(torch.randn(6)), F.silu, False, []
+        self.nothing = Nothing()
 
     def plain(self, x):
         return self.fc2(self.act(self.fc1(x)))
@@ -115,6 +124,42 @@ def swallows_errors(self, x):
     return self.plain(x) * scale
 
 
+def swallows_everything(self, x):
+    try:
+        scale = x.sum().item() if x.ndim else 1
+    except:  # noqa: E722
+        scale = 0
+    return self.plain(x) * scale
+
+
+def branches_on_a_result(self, x):
+    extra = self.nothing(x)
+    return self.plain(x) if extra is None else -self.plain(x)
+
+
+def matches_a_shape(self, x):
+    match x.shape:
+        case [*_, 6]:
+            return self.plain(x)
+    return -self.plain(x)
+
+
+def counts_from_a_size(self, x):
+    more = size = x.shape[-1]
+    more += 1
+    return self.plain(x) * more / size
+
+
+def lends_a_list(self, x):
+    terms = [self.plain(x)]
+    self.nothing(x, terms)
+    return torch.stack(terms).sum(0)
+
+
+def or_else(first, second):
+    return second if first is None else first
+
+
 # Each forward, with the layers in each call that reaches nonlin. 0 is an activation alone.
 FORWARDS = {
     "plain": (Block.plain, [2]),
@@ -140,6 +185,18 @@ FORWARDS = {
     "random": (lambda s, x: s.plain(x) * torch.rand(6), [1, 1, 0]),
     "no gradient inside": (no_gradient_inside, [1, 1, 0]),
     "swallows errors": (swallows_errors, [1, 1, 0]),
+    "swallows everything": (swallows_everything, [1, 1, 0]),
+    "an attribute is None": (lambda s, x: x if s.gamma is None else s.plain(x), [2]),
+    "an argument is None": (lambda s, x, mask=None: s.plain(x) if mask is None else x, [2]),
+    "a result is None": (branches_on_a_result, [1, 1, 0]),
+    "a helper's argument is None": (lambda s, x: s.plain(or_else(s.nothing(x), x)), [1, 1, 0]),
+    "a tensor's attribute is None": (lambda s, x: s.plain(x) if s.gamma.grad is None else x, [1, 1, 0]),
+    "is a function": (lambda s, x: s.plain(x) if s.function is F.silu else -s.plain(x), [1, 1, 0]),
+    "a class's name": (lambda s, x: s.plain(x) * (s.act.__class__.__name__ == "GELU"), [1, 1, 0]),
+    "matches a shape": (matches_a_shape, [1, 1, 0]),
+    "a negative base": (lambda s, x: s.plain(x) * (-2) ** x.shape[-1], [2]),
+    "counts from a size": (counts_from_a_size, [2]),
+    "lends a list": (lends_a_list, [1, 1, 0]),
 }
 
 
@@ -267,6 +324,20 @@ def test_any_sequential(makers, training, more_memory):
 
 def mlp(*widths, act=nn.GELU):
     return nn.Sequential(*(m for a, b in itertools.pairwise(widths) for m in (nn.Linear(a, b), act())))[:-1]
+
+
+@pytest.mark.parametrize("narrow", ["fc1", "up"])
+def test_a_gate_that_broadcasts(narrow, monkeypatch):
+    monkeypatch.setattr("nonlin.adapters.layers.kernels.slab_rows", lambda weights, threads: 64)
+    model = block(lambda s, x: s.act(s.fc1(hidden := s.fc2(x))) * s.up(hidden))
+    setattr(model, narrow, nn.Linear(6, 1).double())
+    assert_same(*pair(model), draw(200, 24))
+
+
+def test_a_gradient_goes_through_a_sparse_weight():
+    fast, model = pair(nn.Linear(6, 9).double().requires_grad_(False))
+    fast.weight = model.weight = nn.Parameter(model.weight.to_sparse_csr(), requires_grad=False)
+    assert_same(fast, model, draw(5, 6))
 
 
 def test_a_sequential_that_grows_and_shrinks():
@@ -454,6 +525,54 @@ def test_a_report_measures_and_changes_nothing(monkeypatch):
     assert found.speedup > 0 and 0 < found.largest_difference < 1e-4
     assert_close((model.state_dict(), x, torch.get_rng_state()), before, rtol=0, atol=0)
     assert model.training and calls_made(model, x) == [2, 0]
+
+
+@dataclasses.dataclass(slots=True)
+class Output:
+    y: object
+
+
+class Marked(nn.Linear):
+    """Its output is larger by 0.5 if its child is accelerated, and goes through `finish`."""
+
+    def __init__(self, finish):
+        super().__init__(2, 2)
+        self.child, self.finish = nn.Linear(2, 2), finish
+
+    def forward(self, given):
+        return self.finish(given.y + 0.5 * is_intercepted(self.child))
+
+
+@pytest.mark.parametrize(
+    ("finish", "difference"),
+    [
+        (Output, 0.5),
+        (lambda y: torch.distributions.Normal(y, 1), 0.5),
+        (lambda y: {"name": "a", "y": y.numpy()}, 0.5),
+        (torch.Tensor.tolist, 0.5),
+        (torch.Tensor.to_sparse, 0.5),
+        (torch.Tensor.bfloat16, 0.5),
+        (lambda y: y * 1j, 0.5),
+        (lambda y: torch.quantize_per_tensor(y, 0.5, 0, torch.qint8), 0.5),
+        (lambda y: torch.nested.as_nested_tensor([y, y[:1]]), 0.5),
+        (lambda y: (y / 0, y * torch.nan, y[:0]), 0),
+        (lambda y: (y - 1.2).sqrt(), torch.inf),
+        (lambda y: [y] * int(2 * y[0]), torch.inf),
+        (lambda y: "no numbers", None),
+    ],
+)
+def test_a_report_compares_any_outputs(finish, difference, monkeypatch):
+    monkeypatch.setattr("nonlin.torch.acceleration.reporting._SECONDS", 0)
+    given = Output(torch.ones(2, requires_grad=True) * 1)
+    assert nt.report(nt.accelerate(Marked(finish)), given).largest_difference == difference
+
+
+def test_a_report_leaves_the_weights_that_a_call_writes_to(monkeypatch):
+    monkeypatch.setattr("nonlin.torch.acceleration.reporting._SECONDS", 0)
+    model = nn.Sequential(nn.Embedding(4, 6, max_norm=0.1), nn.LazyLinear(3))
+    before = model[0].weight.clone()
+    assert nt.report(nt.accelerate(model), torch.arange(4)).largest_difference == 0
+    assert torch.equal(model[0].weight, before) and model[1].has_uninitialized_params()
 
 
 def test_a_tiny_call_goes_to_the_original_code(monkeypatch):

@@ -1,5 +1,4 @@
-"""Whether nonlin's kernel would gain on PyTorch's own, for one call. The rules are fixed: nothing is
-timed."""
+"""Fixed rules for whether nonlin's kernel would gain on PyTorch's own in one call. Nothing is timed."""
 
 import sys
 
@@ -31,13 +30,12 @@ _MOST_ROWS_AGAINST_A_GOOD_LIBRARY = 256
 
 
 def fewest_elements(name: str, native: bool = True) -> int:
-    """For an activation. One that is not `native` is several of PyTorch's operations, each with its
-    overhead."""
+    """The smallest tensor on which an activation gains. If not `native`, it is several slow operations."""
     return _ELEMENTS_IF_SLOW if name in _SLOW or not native else _ELEMENTS
 
 
 def activation_gains(name: str, fewest: int, x: Tensor, inplace: bool, more_memory: bool) -> bool:
-    """For a tensor with at least the `fewest` elements."""
+    """Whether the kernel gains on x, which is known to have at least the `fewest` elements."""
     if not (x.requires_grad and is_grad_enabled()):
         return name != "prelu"  # Only its backward pass is slow in PyTorch.
     costly = inplace or name in _KEEP_OUTPUT or (name in _KEEP_OUTPUT_IN_16_BITS and x.itemsize == 2)
@@ -50,20 +48,19 @@ def costs_memory_after_a_layer(name: str, inplace: bool) -> bool:
 
 
 def fewest_rows(outputs: int, inputs: int) -> int:
-    """For a linear layer on its own."""
+    """The smallest batch on which a linear layer gains on its own."""
     if min(outputs, inputs) < _NARROW < max(outputs, inputs):
         return sys.maxsize
     return 1 if outputs * inputs >= _WIDE else _MULTIPLICATIONS // (outputs * inputs)
 
 
 def trains_faster(rows: int, weights: int) -> bool:
-    """For layers whose backward pass takes several launches."""
+    """Whether there is enough work to gain, if the backward pass takes several launches."""
     return rows >= _FEWEST_ROWS_IN_TRAINING and rows * weights >= _MULTIPLICATIONS_IN_TRAINING
 
 
 def library_is_as_quick(rows: int, itemsize: int) -> bool:
-    """PyTorch's matrix library is slow on AMD's processors. On others it loses only while it repacks
-    weights."""
+    """PyTorch's product is slow on AMD's processors. Elsewhere it loses only with few rows or in 16 bits."""
     if rows <= _MOST_ROWS_AGAINST_A_GOOD_LIBRARY or itemsize == 2:
         return False
     target = selection.cpu_target()

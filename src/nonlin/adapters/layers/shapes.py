@@ -25,6 +25,8 @@ def check_shapes(chain: Chain, operands: Sequence[Any]) -> None:
             own = shape[:1] if bias is None else tuple(operands[bias].shape)
             if len(own) != 1 or _differ(own[0], shape[0]):
                 raise ValueError(f"{name} has {shape[0]} outputs, but its bias has shape {own}")
+        if _differ(gates := operands[at.weights[0]].shape[0], shape[0]):
+            raise ValueError(f"{name} has {gates} gates for {shape[0]} outputs")
         given, source = shape[0], f"{name} gives"
 
 

@@ -99,15 +99,6 @@ def onednn_multiplies(dtype: str) -> bool:
     )
 
 
-_leaves_of = _private("torch.utils._pytree:tree_leaves", lambda value: [value])
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    """Those in nested tuples, lists and dictionaries, and in the containers that libraries have
-    registered."""
-    return [leaf for leaf in _leaves_of(value) if isinstance(leaf, Tensor)]
-
-
 def ragged_axis(x: Tensor) -> int | None:
     """The axis along which a jagged tensor's components differ, if it is known."""
     return getattr(x, "_ragged_idx", None)

@@ -58,7 +58,7 @@ class ActivationCalls(Interceptor):
 
     # What the route was chosen for: the class's forward, and the names and values of the module's settings.
     _chosen: tuple[Any, tuple[str, ...], tuple[Any, ...], Any] = (None, (), (), None)
-    _fewest = 0  # Elements. It is looked at first, so that a tiny tensor loses as little time as can be.
+    _fewest = 0  # The fewest elements that are worth a kernel. Checking this first spares tiny calls.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()
@@ -107,9 +107,9 @@ def _decline(module: Any, x: Tensor) -> None:
 
 
 class HeldFunctionCalls(Interceptor):
-    """For a module whose attributes hold activations as functions. The options are a StandIn for each.
+    """For a module whose attributes hold activations as functions. The options are (name, StandIn) pairs.
 
-    They are in place only while the module runs, so that whatever inspects it finds PyTorch's function.
+    A stand-in is in place only while the module runs, so whatever inspects it finds PyTorch's function.
     """
 
     def __init__(self, module: nn.Module, *stand_ins: tuple[str, StandIn]) -> None:

@@ -38,23 +38,20 @@ class Plan:
             self.run = functools.partial(forward, *reading.callables.values())
 
     def holds_for(self, module: nn.Module) -> bool:
-        """Lists compare their items by identity first, which makes this quick."""
+        """Whether nothing has changed. It is quick, since lists compare their items by identity first."""
         try:
             values = [getter(module) for getter in self._getters]
             return values == self._values and [*map(_state_of, self._children)] == self._states
-        except (
-            AttributeError,
-            KeyError,
-            RuntimeError,
-            ValueError,
-        ):  # It is gone, or it is another array now.
-            return False
+        except (AttributeError, KeyError, RuntimeError, ValueError):
+            return (
+                False  # A value is gone, or has become an array, whose comparison is neither true nor false.
+            )
 
 
 class BlockCalls(HeldFunctionCalls):
     """The options are `more_memory`, and then those for any functions that the module holds."""
 
-    _plans_left = 32  # One takes milliseconds, so a module that changes at every step is not worth it.
+    _plans_left = 32  # A plan takes milliseconds to make, so a module that keeps changing is given up.
 
     def __init__(self, module: nn.Module, more_memory: bool, *stand_ins: Any) -> None:
         super().__init__(module, *stand_ins)

@@ -39,8 +39,11 @@ _NONE = Known(identity, True)
 
 
 class Fused:
-    """Whoever calls it must have checked that its modules are unchanged and have no hooks, and that
-    nothing but reverse mode follows the operations."""
+    """Runs layers as one chain where that gains, and otherwise calls their modules.
+
+    The caller checks that the modules are unchanged and have no hooks, and that nothing but reverse mode
+    follows the operations.
+    """
 
     def __init__(self, layers: Sequence[Dense], more_memory: bool) -> None:
         self.layers = layers
@@ -51,8 +54,8 @@ class Fused:
             for layer in layers
         ]
         self._chain = chain_of(*(layer for layer, _ in parts))
-        # Each linear module, whether it is transposed, its number of arrays, and the numbers that follow
-        # them.
+        # For each linear module: itself, whether it is transposed, 2 if it has a bias or else 1, and the
+        # activation's parameters if those come next among the chain's operands.
         self._sources = [
             (
                 module,
@@ -114,7 +117,7 @@ class Fused:
 
 
 def _as_activation(thing: Any) -> Known | None:
-    """If it is one that a layer can apply."""
+    """What a module or function computes, if it is an activation that a layer can apply."""
     known = recognise(thing)
     if known is None or known.mismatch or known.activation._incomplete:
         return None
@@ -131,7 +134,7 @@ def _as_activation(thing: Any) -> Known | None:
 
 
 class _Finder:
-    """Nodes are fused only if they follow each other, so nothing can come between them and change x."""
+    """Finds runs of layers. A run's nodes follow each other, so nothing between them can change x."""
 
     def __init__(self, reading: Reading) -> None:
         self.callables = reading.callables
@@ -166,20 +169,21 @@ class _Finder:
         if len(own) < 4 or any(len(node.users) != 1 for node in own[:3]):
             return None
         product = own[3]
-        factors = product.args if product.target is operator.mul else ()
-        if product.target is operator.call and self.callables.get(product.args[0]) is torch.mul:
-            factors = product.args[1:]
+        function = self.callables.get(product.args[0]) if product.target is operator.call else None
+        if product.kwargs or not (function is operator.mul or function is torch.mul):
+            return None
         for gate, activation, up in (0, 1, 2), (0, 2, 1), (1, 2, 0):
             linears = self._linear(start + gate, x), self._linear(start + up, x)
             callee = self._callee(start + activation, own[gate])
             pair = own[activation], own[up]
-            if not product.kwargs and factors in (pair, pair[::-1]) and None not in linears:
+            if product.args[1:] in (pair, pair[::-1]) and None not in linears:
                 known = _as_activation(callee)
                 if known and known.activation.kind == "elementwise":
                     return Dense(linears, callee, known), start + 4
         return None
 
     def runs(self) -> Iterator[tuple[list[Dense], list[fx.Node]]]:
+        """Each run's layers, and the nodes that it replaces."""
         start = 0
         while start < len(self.nodes) - 1:
             layers: list[Dense] = []

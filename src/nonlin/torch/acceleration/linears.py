@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn, strided
 
 from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.adapters.torch.internals import MODULE_CALL, has_hooks, is_recording
@@ -37,10 +37,15 @@ def takes_products(x: Any) -> bool:
 
 
 def weight_and_bias(module: nn.Module, transposed: bool, x: Tensor) -> tuple[Tensor, ...] | None:
-    """As a layer takes them, or None unless they are plain parameters of x's dtype."""
+    """As a layer takes them, or None unless they are plain, dense parameters of x's dtype."""
     parameters, dtype = module._parameters, x.dtype
     weight, bias = parameters.get("weight"), parameters.get("bias", ...)
-    if weight is None or type(weight) not in PLAIN or weight.dtype is not dtype:
+    if (
+        weight is None
+        or type(weight) not in PLAIN
+        or weight.dtype is not dtype
+        or weight.layout is not strided
+    ):
         return None
     if bias is None:
         return (weight.T if transposed else weight,)
@@ -51,9 +56,8 @@ def weight_and_bias(module: nn.Module, transposed: bool, x: Tensor) -> tuple[Ten
 
 class LinearCalls(Interceptor):
     _seen: tuple[Any, Any, bool | None] = (None, None, None)  # The class, its forward, and `is_transposed`.
-    _fewest = (
-        0  # Elements of x, as at the last call. It is used first, so that a tiny product loses little time.
-    )
+    # The fewest elements of x that were worth it at the last call. Checking this first spares tiny calls.
+    _fewest = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()

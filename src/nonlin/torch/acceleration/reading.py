@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from nonlin.function import Activation
+from nonlin.torch.acceleration.bytecode import Unreadable, compared_with_none
 from nonlin.torch.recognition import StandIn, recognise
 
 Getter = Callable[[Any], Any]  # From the module to a value that its forward reads.
@@ -23,10 +24,6 @@ Getter = Callable[[Any], Any]  # From the module to a value that its forward rea
 _CONSTANTS = (type(None), bool, int, float, str, torch.dtype)
 _NAMESPACES = (torch, nn, nn.functional)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul")
-
-
-class Unreadable(Exception):
-    """The forward does something that a graph cannot repeat."""
 
 
 def _refuse(*arguments: Any) -> NoReturn:
@@ -41,7 +38,10 @@ class _Opaque:
 
 
 class Reading:
-    """The graph's placeholders are each of `callables`, the module, and x."""
+    """A module's forward as a graph of calls, whose arguments are the `callables`, the module and x.
+
+    The graph is right while each of `getters` gives the value that is beside it in `values`.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         self.graph, self.callables = fx.Graph(), dict[fx.Node, Any]()
@@ -60,9 +60,7 @@ class Reading:
         x, kind = _Symbol(self, self._x), type(module)
         forward = self._guarded(lambda module: type(module).forward, kind.forward)
         if forward is nn.Sequential.forward and kind.__iter__ is nn.Sequential.__iter__:  # type: ignore[attr-defined]
-            for child in self._guarded(
-                lambda module: [*module._modules.values()], [*module._modules.values()]
-            ):
+            for child in self._guarded(_children, _children(module)):
                 x = self.call(child, (x,), {})
         else:
             x = self.sandboxed(forward)(_Spy(self, module, lambda module: module), x)
@@ -77,9 +75,7 @@ class Reading:
         """What `forward` gets in place of a value that it reads."""
         if isinstance(value, Tensor):  # Read at each call, since optimisers and wrappers swap tensors.
             self._guarded(lambda module: isinstance(getter(module), Tensor), True)
-            return self.record(
-                operator.call, (_Symbol(self, self.placeholder(getter)), _Symbol(self, self._module)), {}
-            )
+            return self.record(getter, (_Symbol(self, self._module),), {})
         if isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
             function = self._guarded(lambda module: getter(module).__func__, value.__func__)
             owner = _Spy(self, value.__self__, lambda module: getter(module).__self__)
@@ -93,11 +89,17 @@ class Reading:
             raise Unreadable
         if not _is_constant(function.__defaults__):
             raise Unreadable
+        compared = compared_with_none(function.__code__)
 
         def run(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs).arguments
+            if any(type(given.get(name)) is _Symbol for name in compared):
+                raise Unreadable  # It may stand for None, as a child's result may be.
             names = _Globals(self, function.__globals__)
             result = FunctionType(function.__code__, names, None, function.__defaults__)(*args, **kwargs)
-            return result if len(names) == 1 else _refuse()
+            if len(names) > 1:
+                raise Unreadable  # It has assigned to a global.
+            return result
 
         return run
 
@@ -108,7 +110,9 @@ class Reading:
         return node
 
     def record(self, function: Any, args: Any, kwargs: Any) -> "_Symbol":
-        return _Symbol(self, self.graph.call_function(function, _nodes(tuple(args)), _nodes(kwargs)))
+        """Even an operator is recorded as a call, since torch.fx would print `(-2) ** x` as `-2 ** x`."""
+        arguments = self.placeholder(function), *_nodes(tuple(args))
+        return _Symbol(self, self.graph.call_function(operator.call, arguments, _nodes(kwargs)))
 
     def call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if _is_transformers_chunker(callee) and not kwargs and not args[1]:
@@ -120,12 +124,15 @@ class Reading:
             return self.sandboxed(callee)(*args, **kwargs)
         if not args or type(args[0]) not in (_Symbol, list, tuple) or _is_constant(args[0]):
             raise Unreadable  # It may be a question about PyTorch's state, such as `is_grad_enabled`.
+        if isinstance(callee, nn.Module) and {list, dict} & {*map(type, (*args, *kwargs.values()))}:
+            raise Unreadable  # The child may add to it.
         if type(args[0]) is _Symbol and _returns_its_input(callee, args, kwargs):
-            self.skipped += [callee] * isinstance(callee, nn.Module)
+            if isinstance(callee, nn.Module):
+                self.skipped.append(callee)
             return args[0]
         if kwargs and all(map(_is_constant, kwargs.values())):
             callee, kwargs = functools.partial(callee, **kwargs), {}
-        return self.record(operator.call, (_Symbol(self, self.placeholder(callee)), *args), kwargs)
+        return self.record(callee, args, kwargs)
 
 
 class _Globals(dict[str, Any]):
@@ -136,6 +143,11 @@ class _Globals(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         real = self.real
         return self.reading.stand_in(lambda _: real[name], real[name])
+
+
+def _children(module: nn.Module) -> list[Any]:
+    """Unlike `Module.children`, it lists a child as often as it occurs."""
+    return [*module._modules.values()]
 
 
 def _is_constant(value: Any) -> bool:
@@ -162,14 +174,12 @@ def _returns_its_input(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def _nodes(value: Any) -> Any:
+    """The value with each _Symbol in it replaced by its node."""
+
     def node(leaf: Any) -> Any:
-        return (
-            vars(leaf)["node"]
-            if type(leaf) is _Symbol
-            else leaf
-            if leaf is ... or _is_constant(leaf)
-            else _refuse()
-        )
+        if type(leaf) is _Symbol:
+            return vars(leaf)["node"]
+        return leaf if leaf is ... or _is_constant(leaf) else _refuse()
 
     return fx.node.map_aggregate(value, node)
 

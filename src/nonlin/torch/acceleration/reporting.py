@@ -2,15 +2,20 @@
 
 import collections
 import copy
+import itertools
 import math
+import numbers
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-from nonlin.adapters.torch.internals import tensors_in
 from nonlin.torch.acceleration.installation import restore
 from nonlin.torch.acceleration.interception import is_intercepted
 from nonlin.torch.acceleration.survey import BLOCK, survey
@@ -27,7 +32,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """The measurements are None if `report` was given no inputs. Each time is the least of several."""
+    """The measurements are None if `report` was given no inputs. Each time is the least of several.
+
+    `largest_difference` is None too if the outputs hold no numbers.
+    """
 
     rows: tuple[Row, ...]
     seconds: float | None = None
@@ -51,7 +59,9 @@ class Report:
             lines += [
                 f"Inference: {self.seconds * 1e3:.3g} ms in place of {self.original_seconds * 1e3:.3g} ms, "
                 f"{self.speedup:.2f} times as fast (threads: {torch.get_num_threads()}).",
-                f"Largest difference in the outputs: {self.largest_difference:.2g}",
+                "The outputs hold no numbers to compare."
+                if self.largest_difference is None
+                else f"Largest difference in the outputs: {self.largest_difference:.2g}",
             ]
         return "\n".join(lines)
 
@@ -90,20 +100,27 @@ def _rows(model: nn.Module) -> tuple[Row, ...]:
 
 
 def _twin(model: nn.Module) -> nn.Module:
-    """A copy that shares the model's weights. A call may change its buffers and attributes."""
+    """A copy that shares the model's weights, so that a call may change its buffers and attributes."""
+    # A call writes to these: an embedding with `max_norm` rescales its rows, and a lazy module initialises.
+    written = {id(module.weight) for module in model.modules() if _rescales_its_weight(module)}
+    shared = [a for a in model.parameters() if id(a) not in written and not is_lazy(a)]
+    # deepcopy refuses a tensor that autograd has computed, such as a pruned weight.
     derived = [
         a for module in model.modules() for a in vars(module).values() if isinstance(a, Tensor) and a.grad_fn
     ]
-    return copy.deepcopy(model, {id(a): a for a in (*model.parameters(), *derived)})
+    return copy.deepcopy(model, {id(a): a for a in (*shared, *derived)})
+
+
+def _rescales_its_weight(module: nn.Module) -> bool:
+    return isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None
 
 
 @torch.no_grad()
 def _measured(found: Report, model: nn.Module, args: Any, kwargs: Any) -> Report:
     def run(twin: nn.Module) -> tuple[float, Any]:
-        memo = {id(a): a.detach().clone() for a in tensors_in((args, kwargs))}
-        own_args, own_kwargs = copy.deepcopy(
-            (args, kwargs), memo
-        )  # A model may change its input, or a cache.
+        # Each run gets copies, since a model may change its input, or a cache.
+        clones = {id(a): a.clone() for a in _numbers_in((args, kwargs), set()) if isinstance(a, Tensor)}
+        own_args, own_kwargs = copy.deepcopy((args, kwargs), clones)
         with torch.random.fork_rng(devices=[]):
             started = time.perf_counter()
             outputs = twin(*own_args, **own_kwargs)
@@ -118,12 +135,47 @@ def _measured(found: Report, model: nn.Module, args: Any, kwargs: Any) -> Report
     return replace(found, seconds=ours, original_seconds=theirs, largest_difference=difference)
 
 
-def _largest_difference(ours: Any, theirs: Any) -> float:
-    largest = 0.0
-    for a, b in zip(tensors_in(ours), tensors_in(theirs), strict=True):
-        if a.shape != b.shape:
+def _numbers_in(value: Any, enclosing: set[int]) -> Iterator[Any]:
+    """The tensors, ndarrays and numbers in a value, in its items and in its attributes, at any depth."""
+    if isinstance(value, Tensor | numbers.Number):
+        yield value
+    elif isinstance(value, np.ndarray):
+        if value.dtype.kind in "biufc":
+            yield value
+    elif not (id(value) in enclosing or callable(value) or isinstance(value, ModuleType)):
+        for part in _parts_of(value):
+            yield from _numbers_in(part, enclosing | {id(value)})
+
+
+def _parts_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, Mapping):
+        return value.values()
+    if isinstance(value, list | tuple):
+        return value
+    if is_dataclass(value):  # It may have slots.
+        return [getattr(value, field.name, None) for field in fields(value)]
+    return list(getattr(value, "__dict__", {}).values())
+
+
+def _as_arrays(outputs: Any) -> Iterator[Any]:
+    """Each of the outputs' tensors and numbers, as dense ndarrays in double precision."""
+    for value in _numbers_in(outputs, set()):
+        if not isinstance(value, Tensor):
+            yield np.asarray(value, complex if np.iscomplexobj(value) else float)
+            continue
+        for part in value.unbind() if value.is_nested else [value]:
+            dense = part.dequantize() if part.is_quantized else part.to_dense()
+            yield dense.cpu().to(torch.complex128 if dense.is_complex() else torch.float64).numpy(force=True)
+
+
+@np.errstate(all="ignore")
+def _largest_difference(ours: Any, theirs: Any) -> float | None:
+    """Infinite if the outputs have different shapes, or NaN in different places."""
+    gaps = []
+    for a, b in itertools.zip_longest(_as_arrays(ours), _as_arrays(theirs)):
+        if a is None or b is None or a.shape != b.shape:
             return math.inf
-        gaps = (a.double() - b.double()).abs().nan_to_num(math.inf, math.inf)
-        gaps = gaps[(a != b) & ~(a.isnan() & b.isnan())]
-        largest = max(largest, float(gaps.max()) if gaps.numel() else 0.0)
-    return largest
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        gap = float(np.max(np.abs(a - b), initial=0, where=differs))
+        gaps.append(math.inf if math.isnan(gap) else gap)
+    return max(gaps, default=None)

@@ -11,6 +11,7 @@ from nonlin.adapters.torch.devices import kernels_for
 from nonlin.adapters.torch.operands import PLAIN
 from nonlin.torch.acceleration import activations
 from nonlin.torch.acceleration.blocks import Plan
+from nonlin.torch.acceleration.bytecode import checks_identity_of
 from nonlin.torch.acceleration.interception import is_compiled
 from nonlin.torch.acceleration.linears import is_linear_class, is_transposed
 from nonlin.torch.places import Place, places_in
@@ -23,7 +24,7 @@ class Part(NamedTuple):
     path: str
     title: str
     called: Any  # The module whose calls would be intercepted.
-    reason: str | None  # To leave it.
+    reason: str | None  # Why it is left, or None if it is changed.
     place: Place | None = None  # For an activation.
     fused: tuple[Any, ...] = ()  # For a block: the modules and functions that it runs as one.
 
@@ -56,6 +57,8 @@ def _activations(model: nn.Module) -> Iterator[Part]:
             reason = activations.reason_to_leave(place.known)
             if place.known.inplace and not is_module:
                 reason = reason or "it is a function that works in place"
+            if not is_module and checks_identity_of(type(place.owner), place.attribute):
+                reason = reason or "its module may ask, with `is`, which function it holds"
         yield Part(
             ACTIVATION, place.path, place.title, place.held if is_module else place.owner, reason, place
         )
