@@ -40,6 +40,12 @@ class Network:
         self._layers = tuple([self._checked(number, layer) for number, layer in enumerate(layers)])
         if not self._layers:
             raise ValueError("a Network needs at least one layer")
+        for number, (_, _, activation) in enumerate(self._layers[:-1]):
+            if activation._binding.variant.trace.per_row:
+                raise ValueError(
+                    f"{activation.name} reduces each row to one number, so it can only be in the last layer, "
+                    f"and not in layer {number}"
+                )
         self._chain, self._operands = self._arranged()
         check_shapes(self._chain, [None, *self._operands])
         self._layers_for_type: dict[type, Layers] = {}  # By the type of x.
@@ -62,6 +68,7 @@ class Network:
         return chain_of(*(layer for layer, _ in parts)), [a for _, operands in parts for a in operands]
 
     def _with(self, x: Any) -> tuple[Layers, list[Any]]:
+        """What runs the layers for x's library, and all the chain's operands."""
         operands = [x, *(self._arranged()[1] if self._is_live else self._operands)]
         if layers := self._layers_for_type.get(type(x)):
             return layers, operands
@@ -142,6 +149,7 @@ class Network:
 
     @cached_property
     def _trained(self) -> tuple[int, ...]:
+        """The positions of the weights, the biases and the learned parameters."""
         return tuple(sorted([*self._chain.arrays[1:], *(i for own in self._learned for i in own)]))
 
     def __repr__(self) -> str:

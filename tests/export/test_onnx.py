@@ -177,3 +177,8 @@ def test_skl2onnx_may_be_imported_first_and_is_never_imported_unasked():
 
 def test_the_manual():
     assert run_page("onnx.md")["model"].graph.output[1].name == "probabilities"
+
+
+def test_a_bias_in_float64_makes_the_export_float64():
+    net = nonlin.Network([(np.eye(6, dtype=np.float32), SUMS[0], "tanh")])
+    np.testing.assert_allclose(run(net.to_onnx(), SUMS)[0], np.tanh(SUMS + SUMS[0]), rtol=1e-12)

@@ -333,6 +333,8 @@ ONES = np.ones((3, 2)), np.ones(3), "relu"
         (lambda: Network([ONES])(np.ones(2, complex)), TypeError, "x must be real"),
         (lambda: Network([ONES])(np.ma.masked_equal([0.0, 1], 0)), TypeError, "masked"),
         (lambda: Network([ONES]).vjp(np.ones(2))[1](np.ones(4)), ValueError, r"gradient has shape \(4,\)"),
+        (lambda: Network([(np.eye(2), None, "logsumexp"), ONES]), ValueError, "only be in the last layer"),
+        (lambda: nonlin.mish.dense(np.ones(2), None), TypeError, r"dense\(x, weight, bias=None\)"),
         (lambda: nonlin.mish.dense(np.ones(2)), TypeError, r"dense\(x, weight, bias=None\)"),
         (lambda: nonlin.mish.dense(np.ones(2), ONES[0], out=np.ones(3)), TypeError, "no parameter 'out'"),
     ],

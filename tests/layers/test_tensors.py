@@ -3,7 +3,9 @@
 import io
 
 import numpy as np
+import pandas
 import pytest
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
@@ -168,6 +170,33 @@ def test_ndarrays_go_with_tensors():
     x, *weights = make(SMALL, requires_grad=False)
     torch.testing.assert_close(ours(x, *(w.numpy() for w in weights)), theirs(x, *weights))
     torch.testing.assert_close(ours(x.numpy(), *weights), theirs(x, *weights))
+
+
+def test_tensors_take_what_ndarrays_take():
+    x, weight, bias, *_ = make(SMALL, rows=(4,), requires_grad=False)
+    y = nonlin.tanh.dense(pandas.DataFrame(x.numpy()), weight, tuple(bias.tolist()))
+    torch.testing.assert_close(y, F.linear(x, weight, bias).tanh())
+    d_x, _ = Network([(weight, bias, None)]).vjp(x)[1](y.numpy()[::-1])
+    torch.testing.assert_close(d_x, y.flip(0) @ weight)
+
+
+def test_a_tensor_as_a_parameter_leaves_ndarrays_their_precision():
+    x, weight, *_ = make(SMALL, requires_grad=False)
+    y = nonlin.swish.dense(x.numpy(), weight.numpy(), beta=torch.ones((), requires_grad=True))
+    torch.testing.assert_close(y, F.silu(F.linear(x, weight)))
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (np.ones((2, 2), complex), "x must be real"),
+        (np.ma.masked_equal(np.eye(2), 0), "masked entries"),
+        (scipy.sparse.csr_array(np.eye(2)), "only if the weights are ndarrays"),
+    ],
+)
+def test_arrays_that_a_tensor_cannot_stand_for_are_refused(x, message):
+    with pytest.raises(TypeError, match=message):
+        nonlin.tanh.dense(x, torch.eye(2))
 
 
 def test_shapes_that_do_not_chain_are_named():

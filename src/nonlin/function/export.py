@@ -9,7 +9,8 @@ import numpy as np
 def to_onnx(layers: Sequence[Any]) -> Any:
     from nonlin.adapters.onnx.writer import Writer
 
-    in_double = any(_as_array(layer.weight).dtype == np.float64 for layer in layers)
+    arrays = [a for layer in layers for a in (layer.weight, layer.bias) if a is not None]
+    in_double = any(_as_array(a).dtype == np.float64 for a in arrays)
     writer = Writer(np.float64 if in_double else np.float32)
     y = write_layers(writer, layers, "x")
     last = layers[-1].activation._binding.variant.trace

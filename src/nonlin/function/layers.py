@@ -38,11 +38,11 @@ def recorded_linear(x: Any, weight: Any, bias: Any) -> Any:
 
 def dense(activation: Any, x: Any, arrays: Sequence[Any], params: dict[str, Any]) -> Any:
     """A keyword `weight` or `bias` is the layer's, unless that has been given by position."""
-    if len(arrays) > 2 or not (arrays or "weight" in params):
+    weight = arrays[0] if arrays else params.pop("weight", None)
+    if weight is None or len(arrays) > 2:
         raise TypeError(
             f"write {activation.name}.dense(x, weight, bias=None), with any parameters by keyword"
         )
-    weight = arrays[0] if arrays else params.pop("weight")
     bias = arrays[1] if len(arrays) > 1 else params.pop("bias", None)
     if "axis" in params:
         activation = activation.with_params(axis=params.pop("axis"))

@@ -23,8 +23,10 @@ class Kept(NamedTuple):
 
 
 class Layers(ABC):
-    """A subclass supplies one library's operations. A random layer's operand is its `rng`, and not its
-    noise."""
+    """Runs chains with the operations of one library, which a subclass supplies.
+
+    The last operand of a random layer is its `rng`, from which the noise is drawn here.
+    """
 
     reshaping: Reshaping
 
@@ -41,6 +43,7 @@ class Layers(ABC):
         """As this library's array, with the other's dtype and device."""
 
     def linear(self, x: Any, weight: Any, bias: Any = None) -> Any:
+        """As `product`, but by nonlin's kernel where there is one."""
         return self.product(x, weight, bias)
 
     def total(self, array: Any) -> Any:
@@ -78,8 +81,8 @@ class Layers(ABC):
     def layer_by_layer(self, chain: Chain, operands: Sequence[Any], kept: list[Any] | None) -> Any:
         values = operands[0]
         for index, (single, part) in enumerate(chain.singles):
-            is_needless = index == len(chain.layers) - 1 and single.layers[0].is_linear
-            values = self.one_layer(single, [values, *operands[part]], None if is_needless else kept)
+            keeps_nothing = index == len(chain.layers) - 1 and single.is_linear  # Backward needs no sums.
+            values = self.one_layer(single, [values, *operands[part]], None if keeps_nothing else kept)
         return values
 
     def one_layer(self, chain: Chain, operands: Sequence[Any], kept: list[Any] | None) -> Any:
@@ -97,7 +100,7 @@ class Layers(ABC):
     def gradients(
         self, chain: Chain, operands: Sequence[Any], kept: Kept, grad: Any, wanted: tuple[int, ...]
     ) -> list[Any]:
-        """Those of the operands at the `wanted` positions, which are in order."""
+        """The gradients for the operands at the `wanted` positions, which are in increasing order."""
         found: dict[int, Any] = {}
         arguments = list(_arguments(chain, operands, iter(kept.arrays)))
         for index, (layer, at) in reversed(list(enumerate(zip(chain.layers, chain.positions, strict=True)))):
@@ -130,7 +133,7 @@ class Layers(ABC):
         return [found[position] for position in wanted]
 
     def weight_gradient(self, delta: Any, inputs: Any, weight: Any) -> Any:
-        """A layer's product too, in which the rows of the batch take the place of the inputs."""
+        """It is a layer's product too, in which the rows of the batch take the place of the inputs."""
         by_unit, by_input = (self.transposed(self.as_rows(array)) for array in (delta, inputs))
         if self.is_by_column(weight):
             return self.transposed(self.cast(self.linear(by_input, by_unit), delta))
@@ -147,7 +150,7 @@ class Layers(ABC):
 
 
 def _arguments(chain: Chain, operands: Sequence[Any], kept: Iterator[Any]) -> Iterator[list[Any]]:
-    """Those of each layer's program. Nothing is kept for a last layer that is linear."""
+    """The arguments of each layer's program. Nothing is kept for a last layer that is linear."""
     for layer, at in zip(chain.layers, chain.positions, strict=True):
         sums, given = [next(kept, None) for _ in at.weights], [operands[index] for index in at.parameters]
         yield sums + ([*given[:-1], next(kept)] if layer.is_random else given)

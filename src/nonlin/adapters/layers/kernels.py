@@ -28,12 +28,11 @@ class KernelLayers(Layers):
 
     @abstractmethod
     def layouts(self, chain: Chain, operands: Sequence[Any]) -> tuple[tuple[Layout | None, ...], str] | None:
-        """Each operand's, with None for a number, and the result's dtype. None if a kernel cannot read
-        them."""
+        """Each operand's layout (None for a number) and the result's dtype, if a kernel can read them."""
 
     @abstractmethod
     def launcher(self, plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Target) -> Launch:
-        """It must decline arrays with other layouts."""
+        """A launch of the plan, which returns None for arrays with other layouts."""
 
     @abstractmethod
     def threads(self) -> int: ...
@@ -58,7 +57,7 @@ class KernelLayers(Layers):
         return launch and remember(latest, launch)(*operands)
 
     def target_for(self, chain: Chain, layouts: Sequence[Layout | None], dtype: str) -> Target | None:
-        """None if the products are left to the array library."""
+        """The processor to compile for, or None if the products are left to the array library."""
         shapes = [layout.shape if layout else () for layout in layouts]
         rows, weights = math.prod(shapes[0][:-1]), sum(math.prod(shapes[i]) for i in chain.weights)
         return None if self.has_quicker_product(dtype, rows, weights) else selection.cpu_target()

@@ -79,6 +79,16 @@ def _is_sparse(x: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(x))
 
 
+def dense_array(chain: Chain, position: int, value: Any) -> Any:
+    """x, a weight or a bias as a real ndarray."""
+    if type(value) is not ndarray:
+        if np.ma.is_masked(value):
+            raise TypeError("a layer mixes all of a row, so it cannot leave masked entries out: fill them in")
+        if _is_sparse(value):
+            raise TypeError("only x can be a SciPy sparse matrix, and only if the weights are ndarrays")
+    return real_array(_X if not position else _WEIGHT if position in chain.weights else _BIAS, value)
+
+
 @functools.lru_cache(maxsize=256)
 def _biased(program: Program) -> Program:
     """An elementwise program as a function of a product, a bias and the parameters."""
@@ -94,15 +104,8 @@ class ArrayLayers(KernelLayers):
         operands = list(operands)
         for index in chain.arrays:
             value = operands[index]
-            if type(value) is not ndarray and np.ma.is_masked(value):
-                raise TypeError(
-                    "a layer mixes all of a row, so it cannot leave masked entries out: fill them in"
-                )
-            if not index and _is_sparse(value):
-                operands[0] = value.tocsr()
-            else:
-                role = _X if not index else _WEIGHT if index in chain.weights else _BIAS
-                operands[index] = real_array(role, value)
+            is_sparse_x = not index and _is_sparse(value)
+            operands[index] = value.tocsr() if is_sparse_x else dense_array(chain, index, value)
         dtype = common_float([operands[index] for index in chain.arrays])
         operands[0] = operands[0].astype(
             compute_type(dtype) if _is_sparse(operands[0]) else dtype, copy=False

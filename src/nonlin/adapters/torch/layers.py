@@ -4,12 +4,14 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, get_num_threads, is_autocast_enabled, is_grad_enabled
 from torch.autograd import Function
 
 from nonlin.adapters.layers.composition import Kept
 from nonlin.adapters.layers.kernels import KernelLayers
+from nonlin.adapters.numpy.layers import dense_array
 from nonlin.adapters.torch import cpu, internals
 from nonlin.adapters.torch.devices import is_ordinary, kernels_for
 from nonlin.adapters.torch.internals import is_transformed, is_watched
@@ -45,10 +47,15 @@ class TensorLayers(KernelLayers):
         if any(a.is_complex() or a.is_quantized for a in tensors):
             raise TypeError("a layer takes real tensors, and not complex or quantised ones")
         device = next(a.device for a in operands if isinstance(a, Tensor))
-        dtype = _common_type(tensors)
-        for index in chain.arrays:
-            if not isinstance(value := operands[index], Tensor):
-                operands[index] = torch.tensor(value.copy(), dtype=dtype, device=device)
+        # Copies, since PyTorch takes no array that is read-only or has negative strides.
+        others = {
+            index: torch.from_numpy(dense_array(chain, index, operands[index]).copy())
+            for index in chain.arrays
+            if not isinstance(operands[index], Tensor)
+        }
+        dtype = _common_type(tensors or [*others.values()])
+        for index, tensor in others.items():
+            operands[index] = tensor.to(device, dtype)
         if operands[0].dtype is not dtype:
             operands[0] = operands[0].to(dtype)
         return operands
@@ -60,7 +67,8 @@ class TensorLayers(KernelLayers):
 
     def cast(self, array: Any, like: Any) -> Any:
         if not isinstance(array, Tensor):
-            return torch.tensor(array, dtype=like.dtype, device=like.device)
+            return torch.from_numpy(np.array(array)).to(like.device, like.dtype)
+        # Under autocast, a float keeps the dtype that PyTorch has chosen for it.
         is_settled = array.dtype is like.dtype or (
             array.is_floating_point() and _is_autocast(like) and array.dtype is not torch.float64
         )
@@ -113,7 +121,6 @@ class TensorLayers(KernelLayers):
 
 
 def _is_autocast(like: Tensor) -> bool:
-    """Under autocast, a product has the dtype that PyTorch gives it."""
     kind = like.device.type
     return torch.amp.is_autocast_available(kind) and is_autocast_enabled(kind)
 

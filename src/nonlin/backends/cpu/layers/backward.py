@@ -56,21 +56,18 @@ def write_backward(
 def _partial_sums(
     script: Script, array: int, position: int, layers: Sequence[LayerMatrices], count: int
 ) -> tuple[Layout, Matrix]:
-    """For the operand at this position: its partial sums, along a first axis if there are several, and the
-    first one."""
+    """The layout of one operand's `count` partial gradients, and the first of them as a matrix."""
     layer = next(layer for layer in layers if position < layer.positions.parameters.stop)
     name, item, units, inputs = script.precision.name, script.precision.bits // 8, layer.units, layer.inputs
+    first = 1 if count == 1 else 0  # A single one needs no axis to be added up along.
     if position not in layer.positions.weights:
-        return Layout((count, units)[count == 1 :], (units * item, item)[count == 1 :], name), Matrix(
-            array, name, (units, 1), (item, 0)
-        )
+        layout = Layout((count, units)[first:], (units * item, item)[first:], name)
+        return layout, Matrix(array, name, (units, 1), (item, 0))
     # In the weight's own order, as an optimiser will read the two side by side.
     down, across = map(abs, layer.weights[layer.positions.weights.index(position)].strides)
     by_column = units > 1 and (inputs == 1 or down < across)
     strides = (item, units * item) if by_column else (inputs * item, item)
-    layout = Layout(
-        (count, units, inputs)[count == 1 :], (units * inputs * item, *strides)[count == 1 :], name
-    )
+    layout = Layout((count, units, inputs)[first:], (units * inputs * item, *strides)[first:], name)
     return layout, Matrix(array, name, (units, inputs), strides)
 
 
@@ -123,8 +120,7 @@ class _Backward:
         return result
 
     def _through_activation(self, index: int, grad: Matrix) -> tuple[list[Matrix], Matrix]:
-        """A layer's deltas and its values, from the gradient for its values. The last layer's are not
-        needed."""
+        """A layer's deltas, from the gradient for its values, and those values unless it is the last."""
         block, layer, sums = self.block, self.layers[index], self.tape[index]
         program, is_last = layer.layer.program, layer is self.layers[-1]
         values = grad if is_last else block.scratch("values", layer.units)

@@ -55,8 +55,7 @@ class Block:
         return column.shaped(column.shape[0], self.columns)
 
     def load(self, name: str, source: Matrix) -> Matrix:
-        """A copy in the workspace. The padding is cleared, since stale numbers can be slow to compute
-        with."""
+        """A copy in the workspace. Its padding is cleared, since stale numbers can slow arithmetic down."""
         loaded = self.scratch(name, source.shape[0])
         if self.columns > self.rows:
             last = loaded.columns(Span(self.columns - self.script.lanes, self.script.lanes))
@@ -83,8 +82,7 @@ class Block:
 
 
 def _kept(script: Script, layers: Sequence[LayerMatrices], few: bool) -> list[tuple[int, int]]:
-    """For each layer, its units with any padding, and how many sums it keeps. A last linear one needs
-    none."""
+    """For each layer, its units with any padding, and its sums on the tape: none if last and linear."""
     return [
         (
             rounded_up(layer.units, script.lanes) if few else layer.units,

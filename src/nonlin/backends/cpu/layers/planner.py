@@ -17,8 +17,7 @@ from nonlin.backends.planner import Plan
 def plan_layers(
     task: Task, given: Sequence[Layout | None], dtype: str, target: Target, threads: int
 ) -> Plan[Schedule] | None:
-    """A number's layout is None. Gives None for whatever must be done in smaller steps, and for shapes that
-    are wrong."""
+    """The job, or None if the task needs smaller steps or has wrong shapes. A number's layout is None."""
     # Backward has a result for each operand, and the tape and a gradient too.
     if 2 * task.chain.positions[-1].parameters.stop + 2 + interpreter.FIRST_ARRAY > MOST_OPERANDS:
         return None

@@ -23,8 +23,10 @@ _MATRIX_FEATURES = {"bfloat16": {"avx512bf16", "amx-bf16", "bf16"}, "float16": {
 
 
 def has_few_rows(layers: Sequence[LayerMatrices], rows: int) -> bool:
-    """Whether the lanes are better spent on units. Widening a whole vector of weights costs no more than
-    one."""
+    """Whether a vector's lanes are better spent on units than on rows.
+
+    With 16-bit weights that holds for more rows, since a vector of them is widened as quickly as one is.
+    """
     if sum(layer.size for layer in layers) <= SMALL:
         return rows <= 4
     return rows <= (24 if layers[0].weights[0].item == 2 else 12)

@@ -107,8 +107,7 @@ def evaluate(
     outputs: Sequence[tuple[Node, Matrix]],
     rowwise: bool = False,
 ) -> None:
-    """Compute each node into its matrix, with the kernel that an array would get. A "row" lies along axis
-    0."""
+    """Compute each node into its matrix, with an array's kernel. A row-wise one works along axis 0."""
     matrices, (nodes, written) = [*inputs.values(), *(m for _, m in outputs)], zip(*outputs, strict=True)
     work = Work(
         tuple(inputs),
