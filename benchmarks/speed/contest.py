@@ -16,6 +16,7 @@ from .results import COPY, PER_ELEMENT, Result, Timing
 TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 2**-7, "bfloat16": 2**-4}
 BATCH_SECONDS = 5e-4  # Long against the clock's cost, short enough to fall between interruptions.
 SETTLE_SECONDS = 5e-3
+LONG_SECONDS = 0.02  # In a longer call, it does not matter what the caches hold at the start.
 
 
 class Entry(NamedTuple):
@@ -74,10 +75,11 @@ def seconds_per_call(call, count):
 
 def interleave(entries, options):
     """Seconds per call for each contestant in each round. Taking turns shares out any drift or noise."""
-    counts = []
+    trials = []
     for entry in entries:
         entry.call()
-        counts.append(math.ceil(BATCH_SECONDS / max(seconds_per_call(entry.call, 1), 1e-7)))
+        trials.append(max(seconds_per_call(entry.call, 1), 1e-7))
+    counts = [math.ceil(BATCH_SECONDS / seconds) for seconds in trials]
 
     samples = [[] for _ in entries]
     gc.disable()
@@ -86,8 +88,8 @@ def interleave(entries, options):
             for entry, count, times in zip(entries, counts, samples, strict=True):
                 if options.threads > 1:
                     time.sleep(SETTLE_SECONDS)  # The last contestant's workers spin before they sleep.
-                if count > 1 or options.threads > 1:
-                    entry.call()  # Refill the caches, which matters only to a short call.
+                if min(trials) < LONG_SECONDS:
+                    entry.call()  # Every contestant starts with its own data in the caches, or none does.
                 times.append(seconds_per_call(entry.call, count))
     finally:
         gc.enable()
