@@ -7,7 +7,9 @@ COLUMNS = (NONLIN, COPY, "NumPy", "PyTorch", "torch.compile", "JAX", "ONNX Runti
 
 def row(label, size, cells, names):
     widths = [max(9, len(name) + 2) for name in names]
-    return f"{label:<38}{size:>8}" + "".join(map(str.rjust, cells, widths))
+    return f"{label:<38}{size:>8}" + "".join(
+        f" {cell:>{width}}" for cell, width in zip(cells, widths, strict=True)
+    )
 
 
 def number(value, spec):

@@ -55,7 +55,10 @@ def test_the_quick_oracle_matches_mpmath(name):
 def test_a_stated_slope_belongs_to_one_side(name):
     for params in ELEMENTWISE[name].parameter_sets:
         for kink in Curve(ELEMENTWISE[name], params, FLOAT64).kinks:
-            assert np.isclose(kink.slope, [kink.left[1], kink.right[1]], rtol=0, atol=1e-14).any()
+            sides = [kink.left[1], kink.right[1]]
+            # rational's kink is that of abs, whose slope of 0 lies halfway between its sides.
+            allowed = np.mean(sides) if name == "rational" else sides
+            assert np.isclose(kink.slope, allowed, rtol=0, atol=1e-14).any()
             assert not np.allclose(kink.left, kink.right), f"nothing changes at {kink.at}"
 
 

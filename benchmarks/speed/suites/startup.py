@@ -1,5 +1,6 @@
 """`import nonlin` plus a first call, in a fresh process that has already loaded NumPy."""
 
+import os
 import subprocess
 import sys
 
@@ -20,7 +21,8 @@ print(1e3 * (time.perf_counter() - start))
 
 
 def milliseconds(name):
-    return float(subprocess.check_output([sys.executable, "-c", SCRIPT.format(name=name)]))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has its bytecode.
+    return float(subprocess.check_output([sys.executable, "-c", SCRIPT.format(name=name)], env=environment))
 
 
 def run(options):

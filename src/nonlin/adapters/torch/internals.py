@@ -89,13 +89,13 @@ def may_overwrite(x: Tensor) -> bool:
     return x._base is None or (not x._base.is_leaf and _kind_of_view(x) == _ORDINARY_VIEW)
 
 
+@functools.cache
 def onednn_multiplies(dtype: str) -> bool:
     """Whether PyTorch hands products of this 16-bit type to oneDNN, which uses any special instructions."""
-    asks = getattr(
-        torch.ops.mkldnn, f"_is_mkldnn_{'bf16' if dtype == 'bfloat16' else 'fp16'}_supported", None
-    )
+    kind = "bf16" if dtype == "bfloat16" else "fp16"
     return bool(
-        torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available() and (asks is None or asks())
+        torch.backends.mkldnn.is_available()
+        and getattr(torch.ops.mkldnn, f"_is_mkldnn_{kind}_supported", _assume_so)()
     )
 
 

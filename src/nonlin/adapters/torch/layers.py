@@ -17,7 +17,7 @@ from nonlin.adapters.torch.devices import is_ordinary, kernels_for
 from nonlin.adapters.torch.internals import is_transformed, is_watched
 from nonlin.adapters.torch.launch import layout_of
 from nonlin.adapters.torch.operands import FLOATS, PLAIN, RESHAPING, layouts, name_of
-from nonlin.backends.cpu.layers.rules import accelerate_is_quicker, matrix_units_are_quicker
+from nonlin.backends.cpu.layers.rules import SMALL, accelerate_is_quicker, matrix_units_are_quicker
 from nonlin.backends.cpu.layers.task import Task
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
@@ -37,6 +37,11 @@ def _needs_gradient(operands: Sequence[Any]) -> bool:
 def _common_type(tensors: Sequence[Tensor]) -> torch.dtype:
     floats = {a.dtype for a in tensors if a.is_floating_point()} or {torch.get_default_dtype()}
     return functools.reduce(torch.promote_types, floats)
+
+
+def uses_matrix_units(dtype: str, rows: int) -> bool:
+    """Whether PyTorch's product does. It then beats nonlin's, except on a small network that stays in cache."""
+    return matrix_units_are_quicker(dtype, rows) and internals.onednn_multiplies(dtype)
 
 
 class TensorLayers(KernelLayers):
@@ -106,8 +111,7 @@ class TensorLayers(KernelLayers):
         return get_num_threads()
 
     def has_quicker_product(self, dtype: str, rows: int, weights: int) -> bool:
-        uses_them = matrix_units_are_quicker(dtype, rows, weights) and internals.onednn_multiplies(dtype)
-        return uses_them or accelerate_is_quicker(dtype, weights)
+        return (weights > SMALL and uses_matrix_units(dtype, rows)) or accelerate_is_quicker(dtype, weights)
 
     def value(self, chain: Chain, operands: Sequence[Any]) -> Any:
         is_simple = _needs_gradient(operands) and not chain.is_random and not is_autocast_enabled("cpu")

@@ -6,7 +6,7 @@ from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn, strided
 
 from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.adapters.torch.internals import MODULE_CALL, has_hooks, is_recording
-from nonlin.adapters.torch.layers import LAYERS
+from nonlin.adapters.torch.layers import LAYERS, uses_matrix_units
 from nonlin.adapters.torch.operands import PLAIN, name_of
 from nonlin.graph.chain import IDENTITY, Layer, chain_of
 from nonlin.torch import gains
@@ -90,7 +90,9 @@ class LinearCalls(Interceptor):
         training = is_grad_enabled() and any(a.requires_grad for a in (x, *arrays))
         if training and not gains.trains_faster(rows, weights):
             return None
-        if LAYERS.has_quicker_product(name_of(x.dtype), rows, weights):
+        if uses_matrix_units(dtype := name_of(x.dtype), rows) or LAYERS.has_quicker_product(
+            dtype, rows, weights
+        ):
             return None
         try:
             return LAYERS.value(_CHAINS[len(arrays) - 1], (x, *arrays))

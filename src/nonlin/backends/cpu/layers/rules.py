@@ -88,10 +88,10 @@ def slab_rows(weights: Sequence[Shape], threads: int) -> int:
     return max(256 if threads <= 4 else 1024, _SLAB_ELEMENTS // max(shape[0] or 1 for shape in weights))
 
 
-def matrix_units_are_quicker(dtype: str, rows: int, weights: int) -> bool:
-    """Whether the processor has instructions for 16-bit products, and there is enough work to use them."""
+def matrix_units_are_quicker(dtype: str, rows: int) -> bool:
+    """Whether the processor has instructions for 16-bit products, and there are enough rows to use them."""
     return (
-        weights > SMALL and rows >= 12 and not _MATRIX_FEATURES.get(dtype, set()).isdisjoint(host_features())
+        rows >= 12 and dtype in _MATRIX_FEATURES and not _MATRIX_FEATURES[dtype].isdisjoint(host_features())
     )
 
 
