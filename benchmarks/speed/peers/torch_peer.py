@@ -112,9 +112,14 @@ TABLE = WRITTEN_OUT | {
 }
 # The compiled peer differentiates with torch.func, which takes no Function of the older kind.
 DIFFERENTIABLE = TABLE | {name: WRITTEN_OUT[name] for name in ("entmax15", "maxout")}
-# PyTorch's own gradient has 1/6 rounded to float32, so it cannot judge float64.
-REFERENCES = TABLE | {"hard_sigmoid": lambda x: F.hardtanh(x, -3, 3) / 6 + 0.5}
-REFERENCES["maxout"] = lambda x: x.unflatten(-1, (-1, 2)).amax(-1)  # It shares the gradient among ties.
+# These judge gradients. PyTorch has hard_sigmoid's 1/6 rounded to float32, and a softplus that is cut off at
+# 20. Unlike clip, hardtanh has no slope on its bounds, as nonlin's functions have none.
+REFERENCES = TABLE | {
+    "hard_sigmoid": lambda x: F.hardtanh(x, -3, 3) / 6 + 0.5,
+    "logcosh": lambda x: x.cosh().log(),
+    "hard_mish": lambda x: 0.5 * x * (F.hardtanh(x, -2, 0) + 2),
+    "sparse_sigmoid": lambda x: 0.5 * F.hardtanh(x) + 0.5,
+}
 
 
 def configure(threads):
@@ -166,6 +171,8 @@ def pullback(y, leaf, grad):
 
 def backward_reference(case, grad):
     if case.name not in TABLE or case.name in FLAT or not case.checkable:
+        return None
+    if case.name == "sparsemax" and case.x.itemsize == 2:  # Entries then lie exactly on its kink.
         return None
     leaf = tensor(case.x.astype(np.float64)).requires_grad_()
     return torch.autograd.grad(

@@ -37,7 +37,7 @@ def table(xp, erf, sigmoid, softplus, sort, constant):
         )
 
     def softpick(x):
-        top = constant(along_rows(xp.amax, x))
+        top = along_rows(xp.amax, x)
         gaps = xp.exp(x - top) - xp.exp(-top)
         return relu(gaps) / (along_rows(xp.sum, abs(gaps)) + 1e-8)
 

@@ -32,7 +32,8 @@ class Case(NamedTuple):
     @property
     def label(self):
         by_column = ", weights by column" * (self.order == "F")
-        return f"{self.rows:,} row{'s' * (self.rows > 1)}; {', '.join(map(str, self.widths))}; {self.activation}{by_column}"
+        rows = f"{self.rows:,} row" + "s" * (self.rows > 1)
+        return f"{rows}; {', '.join(map(str, self.widths))}; {self.activation}{by_column}"
 
     def arrays(self):
         """The input and the layers. A network's last layer has no activation, but a single layer has."""

@@ -163,7 +163,7 @@ def contests(peer, cell, options):
     timing = replace(options, rounds=min(options.rounds, 2 if large else 15 if x.numel() <= SMALL else 5))
     unit = "us/call" if x.numel() <= SMALL else PER_ELEMENT
     for task, call in (INFERENCE, infer), (TRAINING, train):
-        if task == INFERENCE and cell.lay_out_gradient:
+        if (task == INFERENCE and cell.lay_out_gradient) or (task == TRAINING and cell.row in peer.FLAT):
             continue
         pair = {NONLIN: cell.ours, EAGER: cell.theirs}
         entries = [Entry(who, call(f, cell.tensors, grad), peer.to_numpy) for who, f in pair.items()]

@@ -40,7 +40,7 @@ def _common_type(tensors: Sequence[Tensor]) -> torch.dtype:
 
 
 def uses_matrix_units(dtype: str, rows: int) -> bool:
-    """Whether PyTorch's product does. It then beats nonlin's, except on a small network that stays in cache."""
+    """Whether PyTorch's product does. It then beats nonlin's, except in a small network."""
     return matrix_units_are_quicker(dtype, rows) and internals.onednn_multiplies(dtype)
 
 
