@@ -117,6 +117,7 @@ DIFFERENTIABLE = TABLE | {name: WRITTEN_OUT[name] for name in ("entmax15", "maxo
 REFERENCES = TABLE | {
     "hard_sigmoid": lambda x: F.hardtanh(x, -3, 3) / 6 + 0.5,
     "logcosh": lambda x: x.cosh().log(),
+    "maxout": WRITTEN_OUT["maxout"],  # Tied entries share the gradient, where pooling gives it to the first.
     "hard_mish": lambda x: 0.5 * x * (F.hardtanh(x, -2, 0) + 2),
     "sparse_sigmoid": lambda x: 0.5 * F.hardtanh(x) + 0.5,
 }
