@@ -1,4 +1,4 @@
-"""Activation functions written once, differentiated and compiled: fast, and accurate on every float."""
+"""Activation functions written once, differentiated and compiled: fast, and accurate in the tails."""
 
 from nonlin import startup as _startup  # noqa: F401
 
