@@ -310,7 +310,7 @@ ELEMENTWISE = {
             {"numerator": (0.3, -1.7, 0.6, 0.0, 0.0, 0.0), "denominator": (0.5, 0.7, 0.3, 0.0)},
             {"numerator": (0.0, 1.0, 0.0, 0.0, 0.0, 0.0), "denominator": (0.0, 0.0, 0.0, 0.0)},
         ],
-        kinks=lambda numerator: {0: numerator[1]},
+        kinks=lambda numerator, denominator: {0: numerator[1]} if any(denominator) else {},
         units=True,
     ),
     "step": Definition(
