@@ -9,15 +9,18 @@ import numpy as np
 from numpy import ndarray
 
 from nonlin.adapters.dispatch import adapter_for, hide_from_autograph, is_recorded, layers_for
-from nonlin.adapters.layers.composition import Kept, Layers
-from nonlin.adapters.layers.shapes import check_shapes
+from nonlin.adapters.layers.interpretation import Layers
 from nonlin.catalogue import get
 from nonlin.function import export
 from nonlin.function.base import Activation
 from nonlin.function.layers import arranged, check_fits_in_layer, recorded_linear
 from nonlin.function.vectors import operand_names, stacked
 from nonlin.graph.caching import cached_property
-from nonlin.graph.chain import Chain, chain_of
+from nonlin.graph.network.adjoint import Passes, passes
+from nonlin.graph.network.graph import Layer, LayerOperands, chain, operands_of
+from nonlin.graph.network.nodes import X
+from nonlin.graph.network.shapes import widths
+from nonlin.graph.nodes import Node
 
 LayerGradients: TypeAlias = tuple[Any, Any, dict[str, Any]]
 
@@ -46,8 +49,9 @@ class Network:
                     f"{activation.name} reduces each row to one number, so it can only be in the last layer, "
                     f"and not in layer {number}"
                 )
-        self._chain, self._operands = self._arranged()
-        check_shapes(self._chain, [None, *self._operands])
+        self._dense, self._operands = self._arranged()
+        self._graph = chain(*self._dense)
+        widths(self._graph, [(None,), *(getattr(a, "shape", ()) for a in self._operands)])
         self._layers_for_type: dict[type, Layers] = {}  # By the type of x.
         self._is_live = any(layer.activation._holds_live_vector() for layer in self._layers)
 
@@ -63,19 +67,19 @@ class Network:
         check_fits_in_layer(activation)
         return DenseLayer(weight, bias, activation)
 
-    def _arranged(self) -> tuple[Chain, list[Any]]:
-        parts = [arranged(f._binding, (weight, bias)) for weight, bias, f in self._layers]
-        return chain_of(*(layer for layer, _ in parts)), [a for _, operands in parts for a in operands]
+    def _arranged(self) -> tuple[list[Layer], list[Any]]:
+        parts = [arranged(f._binding, weight, bias) for weight, bias, f in self._layers]
+        return [layer for layer, _ in parts], [a for _, operands in parts for a in operands]
 
     def _with(self, x: Any) -> tuple[Layers, list[Any]]:
-        """What runs the layers for x's library, and all the chain's operands."""
+        """What runs the layers for x's library, and all the graph's operands."""
         operands = [x, *(self._arranged()[1] if self._is_live else self._operands)]
-        if layers := self._layers_for_type.get(type(x)):
-            return layers, operands
-        layers, unwrapped = layers_for(operands)
-        if unwrapped is operands:
-            self._layers_for_type[type(x)] = layers
-        return layers, unwrapped
+        if not (layers := self._layers_for_type.get(type(x))):
+            layers, unwrapped = layers_for(operands)
+            if unwrapped is operands:
+                self._layers_for_type[type(x)] = layers
+            operands = unwrapped
+        return layers, layers.with_noise(self._graph, operands) if self._graph.noises else operands
 
     @property
     def layers(self) -> tuple[DenseLayer, ...]:
@@ -89,7 +93,7 @@ class Network:
                 x = activation(recorded_linear(x, weight, bias))
             return x
         layers, operands = self._with(x)
-        return layers.value(self._chain, operands)
+        return layers.differentiable(self._graph, operands)[0]
 
     def vjp(
         self, x: Any, *, input_gradient: bool = True
@@ -97,60 +101,60 @@ class Network:
         """The result, and a function from its gradient to (the gradient for x, those for each layer).
 
         A layer's are (for its weight, for its bias or None, a dictionary with those for its learned
-        parameters). The gradient for x is None if `input_gradient` is false, which saves a product. Call the
-        function before x or the weights are changed.
+        parameters). The gradient for x is None if `input_gradient` is false, which saves a product. The
+        function has its own copy of x and the weights, so you may change them before you call it.
         """
-        layers, operands, y, kept = self._forward(x)
-        wanted = (0,) * input_gradient + self._trained
-        return y, functools.partial(self._pullback, layers, operands, y, kept, wanted)
+        (layers, operands), own = self._with(x), passes(self._graph, (X,) * input_gradient + self._trained)
+        operands = layers.snapshots(self._graph, operands)
+        y, *kept = layers.run(own.forward, operands)
+        return y, functools.partial(self._pullback, layers, own, operands, kept, y)
 
     def _pullback(
-        self, layers: Layers, operands: Sequence[Any], y: Any, kept: Kept, wanted: tuple[int, ...], grad: Any
+        self, layers: Layers, own: Passes, operands: Sequence[Any], kept: Sequence[Any], y: Any, grad: Any
     ) -> tuple[Any, list[LayerGradients]]:
-        gradients = layers.gradients(self._chain, operands, kept, _like_result(layers, grad, y), wanted)
-        found: dict[int | None, Any] = dict(zip(wanted, gradients, strict=True))
+        gradients = layers.gradients(own, operands, kept, [_like_result(layers, grad, y)])
+        found: dict[Node | None, Any] = dict(zip(own.wanted, gradients, strict=True))
         results = []
-        for (_, _, f), at, learned in zip(self._layers, self._chain.positions, self._learned, strict=True):
-            parts = learned and stacked(f._binding.variant.vectors, f.learned, [found[i] for i in learned])
-            results.append(
-                (found[at.weights[0]], found.get(at.biases[0]), dict(zip(f.learned, parts, strict=True)))
-            )
-        return found.get(0), results
+        for (_, _, f), (weight, bias, learned) in zip(self._layers, self._trained_by_layer, strict=True):
+            parts = learned and stacked(f._binding.variant.vectors, f.learned, [found[a] for a in learned])
+            results.append((found[weight], found.get(bias), dict(zip(f.learned, parts, strict=True))))
+        return found.get(X), results
 
     def jacobian(self, x: Any) -> Any:
         """Each output's derivative for each input of the same row, with shape (..., outputs, inputs)."""
-        layers, operands, y, kept = self._forward(x)
+        (layers, operands), own = self._with(x), passes(self._graph, (X,))
+        operands = layers.checked(self._graph, operands)
+        y, *kept = layers.run(own.forward, operands)
         ops, rank = layers.reshaping, len(operands[0].shape)
         if len(y.shape) != rank or not y.shape[-1]:
             raise ValueError(f"a Jacobian needs a row of outputs, but the result has shape {tuple(y.shape)}")
-        rows = []
+        rows: list[Any] = []
         for output in range(y.shape[-1]):
             grad = ops.broadcast_to(layers.cast(np.eye(1, y.shape[-1], output)[0], y), ops.shape(y))
-            rows += layers.gradients(self._chain, operands, kept, grad, (0,))
+            rows += layers.gradients(own, operands, kept, [grad])
         return ops.transpose(adapter_for(y).stack(rows, None), (*range(1, rank), 0, rank))
 
     def to_onnx(self) -> Any:
         """An onnx.ModelProto with a copy of the weights, from the input "x" to the output "y"."""
         return export.to_onnx(self._layers)
 
-    def _forward(self, x: Any) -> tuple[Layers, Sequence[Any], Any, Kept]:
-        layers, operands = self._with(x)
-        return layers, *layers.forward(self._chain, operands)
-
     @cached_property
-    def _learned(self) -> list[list[int]]:
-        """For each layer, the positions of the operands that its learned parameters have."""
+    def _trained_by_layer(self) -> list[LayerOperands]:
+        """Of the parameters, only those that are learned."""
         found = []
-        for (_, _, activation), at in zip(self._layers, self._chain.positions, strict=True):
-            variant, numbers, _, _ = activation._binding
-            position = dict(zip(numbers, at.parameters, strict=False))
-            found.append([position[name] for name in operand_names(variant.vectors, activation.learned)])
+        for number, (layer, (_, _, activation)) in enumerate(zip(self._dense, self._layers, strict=True)):
+            own, (variant, numbers, _, _) = operands_of(layer, number), activation._binding
+            by_name = dict(zip(numbers, own.parameters, strict=False))
+            learned = [by_name[name] for name in operand_names(variant.vectors, activation.learned)]
+            found.append(own._replace(parameters=tuple(learned)))
         return found
 
     @cached_property
-    def _trained(self) -> tuple[int, ...]:
-        """The positions of the weights, the biases and the learned parameters."""
-        return tuple(sorted([*self._chain.arrays[1:], *(i for own in self._learned for i in own)]))
+    def _trained(self) -> tuple[Node, ...]:
+        nodes = (
+            node for weight, bias, learned in self._trained_by_layer for node in (weight, bias, *learned)
+        )
+        return tuple([node for node in nodes if node is not None])
 
     def __repr__(self) -> str:
         steps = [f"{weight.shape[0]} {activation!r}" for weight, _, activation in self._layers]

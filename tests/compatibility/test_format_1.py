@@ -81,3 +81,24 @@ def test_a_comparison_keeps_its_keys():
     assert today.keys() >= stored.keys()
     for new, old in ((today["results"][0], stored["results"][0]), (today["baseline"], stored["baseline"])):
         assert {key: type(new[key]) for key in old} == {key: type(value) for key, value in old.items()}
+
+
+def test_a_network():
+    answers, network = np.load(FOLDER / "network_answers.npz"), unpickled("network")
+    y, pullback = network.vjp(X)
+    np.testing.assert_allclose(y, answers["network"], rtol=2e-5)
+    np.testing.assert_allclose(pullback(y)[1][0][2]["beta"], answers["gradient for beta"], rtol=1e-4)
+
+
+def test_a_model_whose_blocks_and_held_functions_were_accelerated():
+    import torch
+
+    loaded = torch.load(FOLDER / "accelerated_blocks.pt", weights_only=False)
+    for model in loaded, pickle.loads(pickle.dumps(loaded)):
+        wanted = np.load(FOLDER / "network_answers.npz")["accelerated"]
+        np.testing.assert_allclose(model(torch.tensor(X)).detach(), wanted, rtol=2e-5, atol=2e-6)
+        assert model[1].function is torch.nn.functional.silu
+        assert {row.kind for row in nonlin.torch.report(model).rows if row.changed} >= {
+            "Sequential",
+            "Linear",
+        }

@@ -304,9 +304,9 @@ def test_16_bit_weights_are_not_copied(rng):
         assert peak_bytes(lambda x=x: nonlin.gelu.dense(x, weight)) < weight.nbytes / 10
 
 
-def test_training_keeps_one_array_for_each_hidden_layer(rng):
+def test_training_keeps_x_and_one_array_for_each_hidden_layer(rng):
     net, x = Network(network(rng, (8, 100, 50, 2))), draw(rng, (6400, 8))
-    assert peak_bytes(lambda: net.vjp(x)) < 6400 * (100 + 50 + 2) * 4 + 50_000
+    assert peak_bytes(lambda: net.vjp(x)) < x.nbytes + 6400 * (100 + 50 + 2) * 4 + 50_000
 
 
 ONES = np.ones((3, 2)), np.ones(3), "relu"

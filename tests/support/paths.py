@@ -4,9 +4,10 @@ import contextlib
 import os
 from unittest import mock
 
+from nonlin.adapters.layers.routing import script_for
 from nonlin.backends import selection
 from nonlin.backends.cpu import kernels, targets
-from nonlin.backends.planner import LAUNCHES
+from nonlin.backends.launches import LAUNCHES
 from tests.support import avx512_emulation
 
 _NATIVE = targets.runnable()
@@ -18,6 +19,7 @@ PATHS = (*_EMULATED, *_NATIVE, "portable")
 def _forget_path():
     selection.cpu_target.cache_clear()
     LAUNCHES.clear()
+    script_for.cache_clear()
 
 
 def forget_kernels():

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from nonlin.adapters.axes import Axes
-from nonlin.backends.planner import LAUNCHES, remember
 from nonlin.graph.program import Program
 
 _P = ParamSpec("_P")
@@ -26,6 +25,7 @@ _DEFAULT = "nonlin.adapters.numpy.adapter"
 
 # The adapter of each type that has been met, or None if the type has none of its own.
 ADAPTER_OF_TYPE: dict[type, Any] = {}
+_LAYERS_OF_TYPES: dict[tuple[type, ...], Any] = {}
 
 
 class Adapter(Protocol):
@@ -119,13 +119,13 @@ def adapter_for(*arguments: Any) -> Adapter:
 
 def layers_for(operands: list[Any]) -> tuple[Any, list[Any]]:
     """What runs dense layers on these operands, and the operands with Keras's Variables unwrapped."""
-    if (layers := LAUNCHES.get(kinds := tuple(map(type, operands)))) is None:
+    if (layers := _LAYERS_OF_TYPES.get(kinds := tuple(dict.fromkeys(map(type, operands))))) is None:
         if unwrapped := next(
             filter(None, (getattr(adapter_for(a), "unwrapped", None) for a in operands)), None
         ):
             return layers_for(unwrapped(operands))
         package = adapter_for(*operands).__name__.rpartition(".")[0]
-        layers = remember(kinds, importlib.import_module(f"{package}.layers").LAYERS)
+        layers = _LAYERS_OF_TYPES[kinds] = importlib.import_module(f"{package}.layers").LAYERS
     return layers, operands
 
 

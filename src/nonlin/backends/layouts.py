@@ -37,6 +37,11 @@ class Layout(NamedTuple):
         return (0,) * (rank - len(own)) + tuple(own)
 
 
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from an array's first to its last, by strides that count elements and are not negative."""
+    return 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
+
+
 def dense_strides(shape: Shape, like: Shape = ()) -> Shape:
     """Element strides without gaps, with the axes in the order of the strides `like`, or else in C order."""
     order = list(range(len(shape)))

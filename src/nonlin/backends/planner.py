@@ -1,12 +1,12 @@
 """The planner: from a program and its operands' layouts to the work for a kernel and the arrays to allocate.
 
 An adapter describes a call, and a back end schedules the work. What the adapter then makes of the plan,
-a *launch*, goes into `LAUNCHES`, so that a later call with the same layouts is neither checked nor planned.
+a *launch*, is kept by `launches.py`.
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
 from nonlin.backends.shapes import checked_shapes, doubled, from_front, half_length
@@ -14,21 +14,6 @@ from nonlin.backends.work import Work
 from nonlin.graph.extent import Extent
 from nonlin.graph.precision import Precision
 from nonlin.graph.program import Program
-
-# Takes the operands and any outs. Gives the new results, or None if the arrays are not those it was made for.
-Launch: TypeAlias = Callable[..., tuple[Any, ...] | None]
-
-MOST_LAUNCHES = 2048
-LAUNCHES: dict[Hashable, Any] = {}
-
-_T = TypeVar("_T")
-
-
-def remember(key: Hashable, launch: _T) -> _T:
-    if len(LAUNCHES) >= MOST_LAUNCHES:
-        LAUNCHES.clear()
-    LAUNCHES[key] = launch
-    return launch
 
 
 class Halves(NamedTuple):

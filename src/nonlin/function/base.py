@@ -15,7 +15,7 @@ from nonlin.adapters.axes import Axes
 from nonlin.adapters.dispatch import ADAPTER_OF_TYPE, adapter_for, is_recorded, record
 from nonlin.adapters.numpy.shortcut import new_shortcut
 from nonlin.adapters.recording import BY_KEY, Origin, Recordable
-from nonlin.backends.planner import LAUNCHES
+from nonlin.backends.launches import LAUNCHES
 from nonlin.function import config, layers
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised

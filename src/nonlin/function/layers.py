@@ -1,4 +1,4 @@
-"""From layers as users give them, with Activations, to the chain and the operands that an adapter runs."""
+"""From layers as users give them, with Activations, to the graph and the operands that an adapter runs."""
 
 import sys
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from nonlin.adapters.dispatch import is_recorded, layers_for
 from nonlin.function.parameters import Binding
-from nonlin.graph.chain import Layer, chain_of
+from nonlin.graph.network.graph import Layer, chain
 
 
 def check_fits_in_layer(activation: Any) -> None:
@@ -19,13 +19,11 @@ def check_fits_in_layer(activation: Any) -> None:
         raise ValueError(f"in a layer, {activation.name} works along the last axis, and not axis={axis}")
 
 
-def arranged(binding: Binding, *sums: tuple[Any, Any]) -> tuple[Layer, list[Any]]:
-    """A layer and its operands, from the weight and bias of each of its sums. With two, it is gated."""
+def arranged(binding: Binding, weight: Any, bias: Any) -> tuple[Layer, list[Any]]:
+    """A layer and its operands. A random one has its `rng` last, for `with_noise` to draw from."""
     variant, _, values, rng = binding
-    program = variant["value" if len(sums) == 1 else "gated",]
-    operands = [array for pair in sums for array in pair if array is not None]
-    operands += (*values, rng) if variant.random else values
-    return Layer(program, tuple([bias is not None for _, bias in sums])), operands
+    operands = [weight, *values] if bias is None else [weight, bias, *values]
+    return Layer(variant["value",], bias is not None), [*operands, rng] if variant.random else operands
 
 
 def recorded_linear(x: Any, weight: Any, bias: Any) -> Any:
@@ -49,6 +47,7 @@ def dense(activation: Any, x: Any, arrays: Sequence[Any], params: dict[str, Any]
     check_fits_in_layer(activation)
     if is_recorded(x):
         return activation(recorded_linear(x, weight, bias), **params)
-    layer, operands = arranged(activation._resolve(params) if params else activation._binding, (weight, bias))
+    layer, operands = arranged(activation._resolve(params) if params else activation._binding, weight, bias)
     layers, operands = layers_for([x, *operands])
-    return layers.value(chain_of(layer), operands)
+    graph = chain(layer)
+    return layers.differentiable(graph, layers.with_noise(graph, operands) if graph.noises else operands)[0]

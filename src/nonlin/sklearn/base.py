@@ -19,7 +19,7 @@ from nonlin.sklearn.descent import Descent
 from nonlin.sklearn.divergence import check_finite, learned_activations, require_finite
 from nonlin.sklearn.initialisation import initialise
 from nonlin.sklearn.losses import LOSSES
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths, random_state_for
 from nonlin.sklearn.prediction import network_of, predict, sums_network
 
@@ -99,9 +99,9 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
             self._descend(model, data, random_state, incremental)
         self.activations_ = learned_activations(model, data, self)
 
-    def _model(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Model:
+    def _model(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Trainee:
         """With new weights or a copy of the current ones. `coefs_` and `intercepts_` view them."""
-        model = Model(widths, self.activations_, LOSSES[self.out_activation_], dtype)
+        model = Trainee(widths, self.activations_, LOSSES[self.out_activation_], dtype)
         if self.__sklearn_is_fitted__():
             earlier = [len(self.coefs_[0]), *(np.shape(coef)[1] for coef in self.coefs_)]
             if earlier != widths:

@@ -1,52 +1,71 @@
-"""The loss and the gradients for one batch, as a fixed list of steps on fixed buffers."""
+"""The loss and the gradients for one batch, as one network graph that is bound to fixed buffers."""
 
-from typing import Any
+import functools
 
 import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array
-from nonlin.adapters.numpy.passes import SparseBatch, bound_passes
+from nonlin.adapters.numpy.binding import bound_graph
+from nonlin.graph.network.adjoint import pullback
+from nonlin.graph.network.graph import NetworkGraph
+from nonlin.graph.network.nodes import Kind, X, applied, operand, over_rows
+from nonlin.graph.nodes import Node
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.fusion import buffer, fuse, sum_of_products
-from nonlin.sklearn.losses import SAMPLE_WEIGHT, SUM, TARGET
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.fusion import buffer
+from nonlin.sklearn.losses import Loss
+from nonlin.sklearn.model import Trainee
+
+_TARGETS, _SAMPLE_WEIGHT = operand(Kind.BATCH, "targets"), operand(Kind.BATCH, "sample weight")
+_LOSS = operand(Kind.PARAMETER, "the loss")  # It only gives the loss its shape, that of one number.
+
+
+@functools.lru_cache(maxsize=256)  # partial_fit asks for the same one on every call.
+def _training_step(network: NetworkGraph, loss: Loss, trained: tuple[Node, ...]) -> NetworkGraph:
+    """Its results are the gradients, and then the loss."""
+    (sums,) = network.results
+    gradient, losses = applied(loss.program, sums, _TARGETS, _SAMPLE_WEIGHT)
+    results = (*pullback([(sums, gradient)], trained).values(), over_rows(_LOSS, [(losses,)]))
+    return NetworkGraph((*network.operands, _TARGETS, _SAMPLE_WEIGHT, _LOSS), results)
 
 
 class Batch:
     """It serves any `size` samples."""
 
-    def __init__(self, model: Model, data: Data, size: int, rng: np.random.Generator | None = None) -> None:
+    def __init__(self, model: Trainee, data: Data, size: int, rng: np.random.Generator | None = None) -> None:
+        self.rng: Any = rng
         self.data, self.size, self.dense = data, size, isinstance(data.X, np.ndarray)
-        loss, dtype, outputs = model.loss, model.dtype, model.widths[-1]
-        shape = size, model.widths[0]
-        self.samples: Any = buffer(*shape, dtype) if self.dense else SparseBatch(shape, dtype)
+        dtype, gradients = model.dtype, model.by_operand(model.gradients)
         self.targets = buffer(size, data.targets.shape[1], dtype)
-        self.sample_weight, self.loss = np.ones(size, dtype), np.empty(1, dtype)
-        self.divisor = outputs if loss.averaged else 1
-        sums, delta = buffer(size, outputs, dtype), buffer(size, outputs, dtype)
-        losses = buffer(size, 1 if loss.across_units else outputs, dtype)
-        operands = model.operands(self.samples, rng)
-        passes = bound_passes(model.chain, operands, sums, delta, model.by_position(model.gradients))
-        inputs = {SUM: sums, TARGET: self.targets, SAMPLE_WEIGHT: self.sample_weight[:, None]}
-        self.steps = [
-            *passes.forward,
-            fuse(inputs, [(loss.gradient, delta), (loss.value, losses)], 1 if loss.across_units else None),
-            sum_of_products(losses.ravel(), np.ones(losses.size, dtype), self.loss),
-            *passes.backward,
-        ]
+        self.sample_weight, self.loss = np.ones(size, dtype), np.empty((), dtype)
+        self.divisor = model.widths[-1] if model.loss.averaged else 1
+        graph = _training_step(model.graph, model.loss, tuple(gradients))
+        noises = [graph.operands[position] for position in graph.noises]
+        self.noises = [buffer(size, model.widths[node.value.layer + 1], dtype) for node in noises]
+        self.values = {
+            X: buffer(size, model.widths[0], dtype) if self.dense else data.X[:size],
+            _TARGETS: self.targets,
+            _SAMPLE_WEIGHT: self.sample_weight[:, None],
+            _LOSS: self.loss,
+            **model.operands(),
+            **dict(zip(noises, self.noises, strict=True)),
+            **dict(zip(graph.results, [*gradients.values(), self.loss], strict=True)),
+        }
+        self.calls = bound_graph(graph, self.values)
 
     def __call__(self, rows: Array) -> tuple[float, float]:
         """Fill the model's gradients, and return the loss and the weight. All are sums over `rows`."""
-        X, targets, sample_weight = self.data
+        samples, targets, sample_weight = self.data
         # With the mode "clip", `take` writes straight into the buffer, where the default makes a copy.
         if self.dense:
-            X.take(rows, 0, self.samples, "clip")
+            samples.take(rows, 0, self.values[X], "clip")
         else:
-            self.samples.matrix = X[rows]
+            self.values[X] = samples[rows]
         targets.take(rows, 0, self.targets, "clip")
         weight: float = self.size
         if sample_weight is not None:
             weight = float(sample_weight.take(rows, 0, self.sample_weight, "clip").sum())
-        for step in self.steps:
-            step()
+        for noise in self.noises:
+            self.rng.random(dtype=noise.dtype, out=noise)
+        for call in self.calls:
+            call()
         return self.loss.item() / self.divisor, weight

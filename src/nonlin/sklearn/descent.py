@@ -15,7 +15,7 @@ from nonlin.function import Activation
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence, learned_activations
 from nonlin.sklearn.epochs import Epochs
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.optimisers import OPTIMISERS, Optimiser
 from nonlin.sklearn.parameters import Parameters
 
@@ -38,7 +38,7 @@ class Descent(Parameters):
         raise NotImplementedError
 
     def _descend(
-        self, model: Model, data: Data, random_state: np.random.RandomState, incremental: bool
+        self, model: Trainee, data: Data, random_state: np.random.RandomState, incremental: bool
     ) -> None:
         self._resume_records(incremental)
         order, held_out = np.arange(data.X.shape[0]), None

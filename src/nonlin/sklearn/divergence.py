@@ -9,20 +9,20 @@ from sklearn.base import is_classifier
 from nonlin.adapters.numpy.arguments import Array
 from nonlin.function import Activation
 from nonlin.sklearn.data import Data, is_plainly_finite
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 
 
 class DivergenceError(ValueError):
     """The loss exploded, or the weights or a prediction became infinite or NaN."""
 
 
-def check_finite(loss: float, model: Model, data: Data, estimator: Any) -> None:
+def check_finite(loss: float, model: Trainee, data: Data, estimator: Any) -> None:
     if not (math.isfinite(loss) and np.isfinite(model.weights.flat).all()):
         symptom = f"the loss or the weights became non-finite in {model.dtype}"
         raise divergence(symptom, model, data, estimator)
 
 
-def learned_activations(model: Model, data: Data, estimator: Any) -> list[Activation]:
+def learned_activations(model: Trainee, data: Data, estimator: Any) -> list[Activation]:
     """Nothing holds a learned parameter within the values that its function allows."""
     try:
         return model.learned_activations()
@@ -30,7 +30,7 @@ def learned_activations(model: Model, data: Data, estimator: Any) -> list[Activa
         raise divergence(f"a learned parameter left its range ({error})", model, data, estimator) from None
 
 
-def divergence(symptom: str, model: Model, data: Data, estimator: Any) -> DivergenceError:
+def divergence(symptom: str, model: Trainee, data: Data, estimator: Any) -> DivergenceError:
     causes = [
         f"{name} needs scaling (it reaches {largest:.3g})"
         for name, values in (("X", data.X), ("y", None if is_classifier(estimator) else data.targets))

@@ -6,7 +6,7 @@ from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.activations import is_random
 from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.optimisers import Optimiser
 
 _EXPLOSION = 1e6  # A loss that ends this many times its start has diverged.
@@ -16,7 +16,7 @@ class Epochs:
     """`order` lists the training samples. Shuffling it in place changes the next epoch's batches."""
 
     def __init__(
-        self, model: Model, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
+        self, model: Trainee, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
     ) -> None:
         self.model, self.order, self.alpha = model, order, alpha
         self.rng = np.random.default_rng() if any(map(is_random, model.activations)) else None

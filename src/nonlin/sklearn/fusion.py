@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from nonlin.adapters.numpy.arguments import Array, DType
+from nonlin.adapters.numpy.bound import BoundCall, bound_program
 from nonlin.adapters.numpy.launch import aligned_empty
-from nonlin.adapters.numpy.steps import Step, bound_program
 from nonlin.graph import primitives as p
 from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, apply
@@ -31,7 +31,7 @@ def buffer(rows: int, columns: int, dtype: DType) -> Array:
 
 def fuse(
     inputs: Mapping[Node, Array], outputs: Sequence[tuple[Node, Array]], axis: int | None = None
-) -> Step:
+) -> BoundCall:
     """The step that computes each output node into its array.
 
     The first input has the full shape, to which the others broadcast. An output may be an input's
@@ -46,7 +46,7 @@ def fuse(
     return bound_program(program, operands, axis, written)
 
 
-def sum_of_products(first: Array, second: Array, total: Array) -> Step:
+def sum_of_products(first: Array, second: Array, total: Array) -> BoundCall:
     """For arrays of one axis. BLAS would wake its own threads for this, which then spin beside nonlin's."""
     return fuse({_FIRST: first, _SECOND: second}, [(_SUM_OF_PRODUCTS, total)], axis=0)
 

@@ -10,14 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.parameters import Parameters
 
 _BLOCK = 1024  # Samples at a time, which keeps a layer's values in the cache.
 
 
 class _Objective:
-    def __init__(self, model: Model, data: Data, alpha: float) -> None:
+    def __init__(self, model: Trainee, data: Data, alpha: float) -> None:
         self.model, self.alpha = model, alpha
         count = data.X.shape[0]
         self.blocks = np.split(np.arange(count), range(_BLOCK, count, _BLOCK))
@@ -43,7 +43,7 @@ class _Objective:
         return loss, gradient / total_weight
 
 
-def minimise(model: Model, data: Data, settings: Parameters) -> tuple[float, int]:
+def minimise(model: Trainee, data: Data, settings: Parameters) -> tuple[float, int]:
     """Train the network. Returns the loss, which is NaN if overflow ended the search, and the iterations."""
     objective = _Objective(model, data, float(settings.alpha))
     result = scipy.optimize.minimize(

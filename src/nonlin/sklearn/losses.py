@@ -4,23 +4,26 @@ from typing import NamedTuple
 
 from nonlin.catalogue.losses import cross_entropy
 from nonlin.graph import primitives as p
+from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, const, substitute
+from nonlin.graph.program import Operand, Program, Result
 from nonlin.sklearn.fusion import flushed, leaf
 
 SUM, TARGET, SAMPLE_WEIGHT = leaf("sum"), leaf("target"), leaf("sample_weight")
 
 
 class Loss(NamedTuple):
-    """Both graphs are multiplied by the sample's weight."""
-
-    gradient: Node
-    value: Node
-    across_units: bool = False  # The target is a class's position, and a sample has one value.
+    program: Program  # From the sums, the targets and the samples' weights, to the gradient and the loss.
     averaged: bool = False  # scikit-learn reports the mean over outputs, yet descends their sum.
 
 
-def _weighted(gradient: Node, value: Node, **options: bool) -> Loss:
-    return Loss(gradient * SAMPLE_WEIGHT, value * SAMPLE_WEIGHT, **options)
+_OPERANDS = Operand(SUM), Operand(TARGET), Operand(SAMPLE_WEIGHT)
+
+
+def _weighted(gradient: Node, value: Node, averaged: bool = False) -> Loss:
+    return Loss(
+        Program(_OPERANDS, (Result(gradient * SAMPLE_WEIGHT), Result(value * SAMPLE_WEIGHT))), averaged
+    )
 
 
 def _surprise(probability: Node) -> Node:
@@ -30,6 +33,7 @@ def _surprise(probability: Node) -> Node:
 
 
 def _cross_entropy() -> Loss:
+    """The target is a class's position, and a sample has one loss."""
     variant = cross_entropy.with_params(ignore_index=None)._binding.variant
     forward, backward = variant["value",], variant["backward", None]
     value = substitute(forward.roots[0], dict(zip(forward.leaves, (SUM, TARGET), strict=True)))
@@ -38,7 +42,8 @@ def _cross_entropy() -> Loss:
     )
     # The bounds of `_surprise` would hide an infinite sum, so that gives NaN.
     value = p.clip(value, _surprise(const(1.0)), _surprise(const(0.0))) + p.row_sum(SUM - SUM)
-    return Loss(flushed(gradient) * SAMPLE_WEIGHT, value * p.row_max(SAMPLE_WEIGHT), across_units=True)
+    results = Result(flushed(gradient) * SAMPLE_WEIGHT), Result(value * p.row_max(SAMPLE_WEIGHT), Extent.ROW)
+    return Loss(Program(_OPERANDS, results, rowwise=True))
 
 
 def _binary_cross_entropy() -> Loss:

@@ -11,7 +11,8 @@ from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.catalogue.rectifiers import identity
 from nonlin.function import Activation
 from nonlin.function.layers import arranged
-from nonlin.graph.chain import chain_of
+from nonlin.graph.network.graph import chain, operands_of
+from nonlin.graph.nodes import Node
 from nonlin.sklearn.fusion import buffer, sum_of_products
 from nonlin.sklearn.losses import Loss
 
@@ -31,7 +32,7 @@ class Weights:
         self.dense_size = edges[2 * len(self.coefs)]  # Of the coefficients and intercepts together.
 
 
-class Model:
+class Trainee:
     def __init__(
         self, widths: Sequence[int], activations: Sequence[Activation], loss: Loss, dtype: DType
     ) -> None:
@@ -41,7 +42,8 @@ class Model:
             for name, values in learned.items():
                 values[...] = activation.params[name]
         self._bindings = [f._binding for f in (*activations, identity)]
-        self.chain = chain_of(*(arranged(binding, ((), ()))[0] for binding in self._bindings))
+        self._layers = [arranged(binding, (), ())[0] for binding in self._bindings]
+        self.graph = chain(*self._layers)
         self._squares = np.empty(1, dtype)
         self._add_squares = sum_of_products(self.weights.penalised, self.weights.penalised, self._squares)
 
@@ -49,27 +51,25 @@ class Model:
         parts = [np.ravel(part) for part in (*coefs, *intercepts)]
         np.concatenate(parts, out=self.weights.flat[: self.weights.dense_size])
 
-    def operands(self, x: Any, rng: np.random.Generator | None) -> list[Any]:
-        """Those of the chain. They are views, and so follow the weights as those are updated."""
-        operands = [x]
-        for binding in self._bindings:
-            operands += arranged(binding._replace(rng=rng), ((), ()))[1]
-        for position, view in self.by_position(self.weights).items():
-            operands[position] = view
-        return operands
+    def operands(self) -> dict[Node, Any]:
+        """The graph's weights, biases and parameters. They are views, and so follow each update."""
+        numbers: dict[Node, Any] = {}
+        for number, (layer, binding) in enumerate(zip(self._layers, self._bindings, strict=True)):
+            numbers.update(zip(operands_of(layer, number).parameters, binding.values, strict=False))
+        return numbers | self.by_operand(self.weights)
 
-    def by_position(self, weights: Weights) -> dict[int, Array]:
-        """Each of these arrays as the chain takes it, by its position among the operands."""
-        views = {}
-        for at, coef, intercept in zip(self.chain.positions, weights.coefs, weights.intercepts, strict=True):
-            views[at.weights[0]], views[at.weights[0] + 1] = coef.T, intercept
-        for at, binding, learned in zip(self.chain.positions, self._bindings, weights.learned, strict=False):
-            position = dict(zip(binding.numbers, at.parameters, strict=False))
-            for name, values in learned.items():
+    def by_operand(self, weights: Weights) -> dict[Node, Array]:
+        """Each of these arrays as the graph takes it."""
+        views: dict[Any, Array] = {}
+        for number, (layer, binding) in enumerate(zip(self._layers, self._bindings, strict=True)):
+            weight, bias, parameters = operands_of(layer, number)
+            views[weight], views[bias] = weights.coefs[number].T, weights.intercepts[number]
+            by_name = dict(zip(binding.numbers, parameters, strict=False))
+            for name, values in (*weights.learned, {})[number].items():
                 # A vector has an operand for each coefficient.
                 names = binding.variant.vectors.get(name, (name,))
                 for operand, row in zip(names, values.reshape(len(names), -1), strict=True):
-                    views[position[operand]] = row.squeeze()
+                    views[by_name[operand]] = row.squeeze()
         return views
 
     def learned_activations(self) -> list[Activation]:

@@ -10,7 +10,7 @@ from nonlin.adapters.numpy.arguments import Array
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node
 from nonlin.sklearn.fusion import buffer, flushed, fuse, leaf
-from nonlin.sklearn.model import Model
+from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.parameters import Parameters
 
 _WEIGHT, _SUMMED, _MEAN, _SQUARE = map(leaf, ("weight", "summed", "mean", "square"))
@@ -58,7 +58,7 @@ class Optimiser:
         """Progress has stalled: lower the rate, if that is the plan, and say whether to go on."""
         return False
 
-    def attach(self, model: Model, alpha: float) -> Callable[[float], None]:
+    def attach(self, model: Trainee, alpha: float) -> Callable[[float], None]:
         """The update, given the batch's total weight. It works on a new copy of the moments."""
         graphs, constants = self.rule()
         weights, dtype = model.weights, model.dtype

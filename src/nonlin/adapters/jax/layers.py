@@ -6,16 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 
 from nonlin.adapters.jax.primitive import JAX
-from nonlin.adapters.layers.composition import Layers
+from nonlin.adapters.layers.interpretation import Layers
 from nonlin.backends.layouts import precision_of
-from nonlin.graph.chain import Chain
+from nonlin.graph.network.graph import NetworkGraph
 
 
 class JaxLayers(Layers):
     reshaping = JAX.reshaping
 
-    def converted(self, chain: Chain, operands: Sequence[Any]) -> list[Any]:
-        arrays = {index: jnp.asarray(operands[index]) for index in chain.arrays}
+    def converted(self, graph: NetworkGraph, operands: Sequence[Any]) -> list[Any]:
+        arrays = {index: jnp.asarray(operands[index]) for index in graph.arrays}
         dtype = jnp.result_type(float, *arrays.values())
         if not jnp.issubdtype(dtype, jnp.floating):
             raise TypeError(f"a layer takes real arrays, and not dtype {dtype}")
@@ -28,6 +28,10 @@ class JaxLayers(Layers):
 
     def cast(self, array: Any, like: Any) -> Any:
         return jnp.asarray(array, like.dtype)
+
+    def snapshot(self, operand: Any) -> Any:
+        """An array that was converted from an ndarray may share its memory."""
+        return jnp.array(operand) if hasattr(operand, "shape") else operand
 
 
 LAYERS = JaxLayers()

@@ -1,1 +1,1 @@
-"""Runs chains of dense layers: in one kernel launch if that can be done, and otherwise layer by layer."""
+"""Runs network graphs: as one script, with a script for each layer, or on an array library's own products."""

@@ -1,5 +1,6 @@
 """The NumPy adapter, which also takes lists, scalars and whatever speaks the ufunc protocol."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from nonlin.adapters.numpy.execution import execute
 from nonlin.adapters.numpy.labels import check_labels
 from nonlin.adapters.numpy.launch import key_of
 from nonlin.adapters.numpy.shortcut import through_copy
-from nonlin.backends.planner import LAUNCHES, remember
+from nonlin.backends.launches import LAUNCHES, Launch
 from nonlin.backends.shapes import doubled, half_length, in_groups, ungrouped
 from nonlin.graph.program import Program
 
@@ -42,7 +43,7 @@ def evaluate(program: Program, operands: Sequence[Any], axis: Axes | None, out: 
         else:
             results = _along_several_axes(program, operands, axis, out)
         if key and launch:
-            remember(key, launch)
+            LAUNCHES.add(key, launch)
     plain = key is not None  # Only ndarrays and floats, so there is no mask or subclass to hand on.
     if out is not None:
         return (
@@ -98,15 +99,18 @@ def evaluate_joined(program: Program, operands: Sequence[Any], axis: int, out: A
         join = np.concatenate if any(map(protocol.is_chunked, operands)) else np.ma.concatenate
         return join(evaluate(program, operands, None, None), axis)
     if known := LAUNCHES.get(key):
-        launch, shape, dtype = known
-        launch(*operands, *halves(joined := np.empty(shape, dtype), axis))
-        return joined
+        return known(*operands)
     call = prepare(program, operands, None)
-    shape = doubled(call.shapes.results[0], axis)
-    joined = np.empty(shape, call.dtype) if out is None else checked_out(out, shape, call.dtype)
+    shape, dtype = doubled(call.shapes.results[0], axis), call.dtype
+    joined = np.empty(shape, dtype) if out is None else checked_out(out, shape, dtype)
     if (launch := execute(call, halves(joined, axis))[1]) and key:
-        remember(key, (launch, shape, call.dtype))
+        LAUNCHES.add(key, functools.partial(_launch_joined, launch, shape, dtype, axis))
     return joined if out is None else out
+
+
+def _launch_joined(launch: Launch, shape: Sequence[int], dtype: Any, axis: int, *operands: Any) -> Any:
+    launch(*operands, *halves(joined := np.empty(shape, dtype), axis))
+    return joined
 
 
 def split_axis(x: Any, axis: int, size: int) -> Any:

@@ -11,8 +11,9 @@ from nonlin.adapters.numpy.launch import address_of, launch_for, layouts_of
 from nonlin.adapters.numpy.library import library
 from nonlin.backends import portable, selection
 from nonlin.backends.cpu.targets import Target
+from nonlin.backends.launches import Launch
 from nonlin.backends.layouts import Shape, precision_of
-from nonlin.backends.planner import Call, Launch
+from nonlin.backends.planner import Call
 from nonlin.backends.shapes import checked_shapes
 from nonlin.graph.program import Operand, Program, Result, Role
 
@@ -46,7 +47,7 @@ def execute(call: Checked, outs: Sequence[Array] = ()) -> tuple[Sequence[Any], L
 
 def _converting(launch: Launch, dtypes: dict[int, DType]) -> Launch:
     @np.errstate(all="ignore")
-    def converted(*arrays: Any) -> tuple[Any, ...] | None:
+    def converted(*arrays: Any) -> Any:
         return launch(*[a.astype(dtypes[i]) if i in dtypes else a for i, a in enumerate(arrays)])
 
     return converted

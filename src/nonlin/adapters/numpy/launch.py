@@ -16,8 +16,9 @@ from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.launcher import LaunchBuilder, launcher
 from nonlin.backends.cpu.scheduling import Schedule, schedule
 from nonlin.backends.cpu.targets import Target
+from nonlin.backends.launches import LAUNCHES, Launch
 from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import LAUNCHES, Call, Launch, Plan, plan, remember
+from nonlin.backends.planner import Call, Plan, plan
 
 _CACHE_LINE = 64
 _word_at = ctypes.c_ssize_t.from_address
@@ -83,7 +84,7 @@ class ArrayLaunchBuilder(LaunchBuilder):
 def launch_for(call: Call, target: Target) -> Launch:
     """The call's layouts must be in tuples."""
     key = call, target
-    return LAUNCHES.get(key) or remember(key, _new_launch(call, target))
+    return LAUNCHES.get(key) or LAUNCHES.add(key, _new_launch(call, target))
 
 
 def _new_launch(call: Call, target: Target) -> Launch:
@@ -108,7 +109,7 @@ def runnable(
     shared = planned.schedule.is_worth_sharing
     run = launcher(builder, planned, target, allocators, notes, [shared])
 
-    def with_threads(*arrays: Any) -> tuple[Any, ...] | None:
+    def with_threads(*arrays: Any) -> Any:
         if not threads.ready_caller.value:
             threads.start(target)
         return run(*arrays)

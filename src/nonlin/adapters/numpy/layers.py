@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from nonlin.adapters.layers.kernels import KernelLayers
+from nonlin.adapters.layers.interpretation import Arrays
+from nonlin.adapters.layers.routing import KernelLayers, Layouts
 from nonlin.adapters.numpy.adapter import evaluate
 from nonlin.adapters.numpy.arguments import (
     DATA_OFFSET,
@@ -20,25 +21,25 @@ from nonlin.adapters.numpy.arguments import (
     name_of,
     real_array,
 )
+from nonlin.adapters.numpy.fields import ArrayFields
 from nonlin.adapters.numpy.launch import ArrayLaunchBuilder, aligned_empty, allocator, runnable
 from nonlin.backends.cpu import threads
-from nonlin.backends.cpu.allowance import usable_cpus
 from nonlin.backends.cpu.ir import Value
-from nonlin.backends.cpu.layers.rules import accelerate_is_quicker
-from nonlin.backends.cpu.layers.task import Task
+from nonlin.backends.cpu.layers import rivals
+from nonlin.backends.cpu.layers.rules import Size
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
+from nonlin.backends.launches import Launch
 from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import LAUNCHES, Launch, Plan, remember
-from nonlin.graph.chain import Chain
+from nonlin.backends.planner import Plan
+from nonlin.graph.network.graph import Layer, NetworkGraph
+from nonlin.graph.network.nodes import TOTAL
 from nonlin.graph.nodes import apply, substitute
 from nonlin.graph.program import Operand, Program, Result, Role
 
-# Words of PyArrayObject_fields, and where a PyArray_Descr has its scalar type and its byte order.
-_NDIM, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 5
+# Where a PyArray_Descr has its scalar type and its byte order.
 _SCALAR_TYPE, _BYTE_ORDER = DATA_OFFSET, DATA_OFFSET + 10
 _NUMBER = 0
-_THREADS = "threads for layers"
 
 _WORTH_ALIGNING = 4096  # Elements. A vector that straddles two cache lines takes twice as long to store.
 _X, _WEIGHT, _BIAS = (Operand(apply("input", value=name)) for name in ("x", "a weight", "a bias"))
@@ -54,18 +55,18 @@ class _CheckingBuilder(ArrayLaunchBuilder):
 
     def checked_address(self, argument: Value) -> Value:
         self.require(self.has_type(argument, ndarray))
-        fields, rank = argument + DATA_OFFSET, self.next_note()
-        dtype = fields.word(_DTYPE).load("ptr")
+        array, rank = ArrayFields(argument), self.next_note()
+        dtype = array.dtype
         self.require((dtype + _SCALAR_TYPE).load().equals(self.scalar_type))
         self.require(~(dtype + _BYTE_ORDER).load("i8").equals(ord(">")))
-        self.require(fields.word(_NDIM).load("i32").cast("sext", "i64").equals(rank))
+        self.require(array.ndim.equals(rank))
         with self.code.loop(0, rank) as axis:
-            size, stride = (fields.word(field).load("ptr").word(axis).load() for field in (_SHAPE, _STRIDES))
-            self.require(size.equals(self.next_note()))
-            self.require(stride.equals(self.next_note()))
+            self.require(array.length(axis).equals(self.next_note()))
+            self.require(array.stride(axis).equals(self.next_note()))
         return self.address(argument)
 
 
+@functools.lru_cache(maxsize=256)
 def _expected(layout: Layout | None) -> list[int]:
     """The words that `_CheckingBuilder` compares an argument with."""
     if layout is None:
@@ -79,14 +80,14 @@ def _is_sparse(x: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(x))
 
 
-def dense_array(chain: Chain, position: int, value: Any) -> Any:
+def dense_array(graph: NetworkGraph, position: int, value: Any) -> Any:
     """x, a weight or a bias as a real ndarray."""
     if type(value) is not ndarray:
         if np.ma.is_masked(value):
             raise TypeError("a layer mixes all of a row, so it cannot leave masked entries out: fill them in")
         if _is_sparse(value):
             raise TypeError("only x can be a SciPy sparse matrix, and only if the weights are ndarrays")
-    return real_array(_X if not position else _WEIGHT if position in chain.weights else _BIAS, value)
+    return real_array(_X if not position else _WEIGHT if position in graph.weights else _BIAS, value)
 
 
 @functools.lru_cache(maxsize=256)
@@ -100,40 +101,49 @@ def _biased(program: Program) -> Program:
 class ArrayLayers(KernelLayers):
     reshaping = RESHAPING
 
-    def converted(self, chain: Chain, operands: Sequence[Any]) -> list[Any]:
+    def __init__(self, shares_with_blas: bool) -> None:
+        self._shares_with_blas = shares_with_blas
+
+    def converted(self, graph: NetworkGraph, operands: Arrays) -> list[Any]:
         operands = list(operands)
-        for index in chain.arrays:
+        for index in graph.arrays:
             value = operands[index]
             is_sparse_x = not index and _is_sparse(value)
-            operands[index] = value.tocsr() if is_sparse_x else dense_array(chain, index, value)
-        dtype = common_float([operands[index] for index in chain.arrays])
-        operands[0] = operands[0].astype(
-            compute_type(dtype) if _is_sparse(operands[0]) else dtype, copy=False
-        )
+            operands[index] = value.tocsr() if is_sparse_x else dense_array(graph, index, value)
+        x, dtype = operands[0], common_float([operands[index] for index in graph.arrays])
+        operands[0] = x.astype(compute_type(dtype) if _is_sparse(x) else dtype, copy=False)
         return operands
 
     @np.errstate(all="ignore")
     def product(self, x: Any, weight: Any, bias: Any) -> Any:
         dtype = compute_type(x.dtype)
-        sums = x.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
+        rows = self.as_rows(x)  # NumPy would multiply each matrix of a stack on its own.
+        sums = rows.astype(dtype, copy=False) @ weight.astype(dtype, copy=False).T
+        sums = sums if rows is x else sums.reshape(*x.shape[:-1], sums.shape[1])
         return sums if bias is None else np.add(sums, bias.astype(dtype, copy=False), out=sums)
 
-    def one_layer(self, chain: Chain, operands: Sequence[Any], kept: list[Any] | None) -> Any:
-        """After SciPy's product, one pass adds the bias and applies the activation, in place."""
-        (layer,), x = chain.layers, operands[0]
-        is_plain = layer.biased == (True,) and not (layer.program.rowwise or layer.is_random)
-        if kept is None and _is_sparse(x) and is_plain and all(np.ndim(a) < 2 for a in operands[2:]):
-            sums = self.product(x, operands[1], None)
-            return evaluate(_biased(layer.program), (sums, *operands[2:]), None, sums)
-        return super().one_layer(chain, operands, kept)
+    def activated(self, layer: Layer, x: Any, weight: Any, bias: Any, parameters: Arrays) -> Any:
+        """NumPy's product has no bias, so one pass adds that and applies the activation, in place."""
+        if any(np.ndim(a) > 1 for a in parameters):
+            return super().activated(layer, x, weight, bias, parameters)
+        sums = self.product(x, weight, None)
+        program, others = (
+            (layer.program, parameters) if bias is None else (_biased(layer.program), (bias, *parameters))
+        )
+        return evaluate(program, (sums, *others), None, sums)
 
     @np.errstate(all="ignore")
     def cast(self, array: Any, like: Any) -> Any:
-        return np.asarray(array, like.dtype)
+        return array.astype(like.dtype, copy=False) if _is_sparse(array) else np.asarray(array, like.dtype)
 
-    @np.errstate(all="ignore")
-    def total(self, array: Any) -> Any:
-        return np.add.reduce(array, 0, compute_type(array.dtype))
+    def snapshots(self, graph: NetworkGraph, operands: Arrays) -> list[Any]:
+        if not {*map(type, operands)} <= {ndarray, float}:
+            operands = self.converted(graph, operands)
+        return [a.copy("K") if isinstance(a, ndarray) else a.copy() if _is_sparse(a) else a for a in operands]
+
+    def total(self, rows: Any) -> Any:
+        """NumPy adds rows one by one, which loses digits."""
+        return np.asarray(evaluate(TOTAL, [rows.astype(compute_type(rows.dtype), copy=False)], 0, None))
 
     def is_by_column(self, weight: Any) -> bool:
         return bool(abs(weight.strides[0]) < abs(weight.strides[1]))
@@ -144,28 +154,22 @@ class ArrayLayers(KernelLayers):
     def empty(self, shape: Sequence[int], like: Any) -> Any:
         return np.empty(shape, like.dtype)
 
-    def quick_key(self, task: Task, operands: Sequence[Any]) -> Hashable | None:
+    def quick_key(self, graph: NetworkGraph, operands: Arrays) -> Hashable | None:
         try:
-            return task, operands[0].shape, operands[1].shape
+            return graph, operands[0].shape, operands[1].shape
         except AttributeError:
             return None
 
-    def layouts(self, chain: Chain, operands: Sequence[Any]) -> tuple[tuple[Layout | None, ...], str] | None:
-        found: list[Layout | None] = []
+    def layouts(self, graph: NetworkGraph, operands: Arrays) -> tuple[Layouts, str] | None:
         for index, a in enumerate(operands):
-            if type(a) is float and index not in chain.arrays:
-                found.append(None)
-            elif (
-                type(a) is ndarray
-                and a.dtype.isnative
-                and (name_of(a.dtype) in FLOATS or a.dtype.kind in "iu")
-            ):
-                found.append(Layout(a.shape, a.strides, name_of(a.dtype)))
-            else:
+            if type(a) is not ndarray and (type(a) is not float or index not in graph.parameters):
                 return None
-        return tuple(found), name_of(common_float([operands[index] for index in chain.arrays]))
+        if (names := _names(graph, tuple([None if type(a) is float else a.dtype for a in operands]))) is None:
+            return None
+        pairs = zip(operands, names, strict=False)
+        return tuple([name and Layout(a.shape, a.strides, name) for a, name in pairs]), names[-1]
 
-    def launcher(self, plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Target) -> Launch:
+    def launcher(self, plan: Plan[Schedule], layouts: Layouts, target: Target) -> Launch:
         notes = [word for layout in layouts for word in _expected(layout)]
         allocators = [
             allocator(a)
@@ -176,15 +180,26 @@ class ArrayLayers(KernelLayers):
         return runnable(_CheckingBuilder, plan, target, allocators, notes)
 
     def threads(self) -> int:
-        """Kept with the launches that are cut to suit it, since finding the usable CPUs reads files."""
-        return LAUNCHES.get(_THREADS) or remember(_THREADS, min(threads.get_num_threads(), usable_cpus()))
+        return threads.team_size()
 
-    def has_quicker_product(self, dtype: str, rows: int, weights: int) -> bool:
-        return accelerate_is_quicker(dtype, weights) and _has_accelerate()
+    def is_quicker_itself(self, target: Target, dtype: str, size: Size, rows: int) -> bool:
+        if dtype not in ("float32", "float64"):  # NumPy has no quick product in 16 bits.
+            return False
+        if self._shares_with_blas:
+            return not rivals.beats_library(target, size, rows)
+        return not (size.is_small or target.is_x86)
 
 
-def _has_accelerate() -> bool:
-    return bool(np.show_config("dicts")["Build Dependencies"]["blas"]["name"] == "accelerate")
+@functools.lru_cache(maxsize=256)
+def _names(graph: NetworkGraph, dtypes: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Each dtype's name and then the results', if a kernel can read them all."""
+    for dtype in dtypes:
+        if dtype is not None and not (dtype.isnative and (name_of(dtype) in FLOATS or dtype.kind in "iu")):
+            return None
+    common = common_float([np.empty(0, dtypes[index]) for index in graph.arrays])
+    return tuple([None if dtype is None else name_of(dtype) for dtype in (*dtypes, common)])
 
 
-LAYERS = ArrayLayers()
+LAYERS = ArrayLayers(shares_with_blas=True)
+# For a training loop. After each product BLAS's threads would go on spinning, beside nonlin's at work.
+LOOP_LAYERS = ArrayLayers(shares_with_blas=False)

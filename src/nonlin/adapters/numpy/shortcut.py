@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
-from nonlin.adapters.numpy.arguments import DATA_OFFSET, FLOATS, DType, name_of
+from nonlin.adapters.numpy.arguments import FLOATS, DType, name_of
+from nonlin.adapters.numpy.fields import ArrayFields
 from nonlin.backends import selection
 from nonlin.backends.cpu import builtin, jit, kernels, threads
 from nonlin.backends.cpu.driver import TILES_PER_THREAD, job_words
@@ -22,16 +23,15 @@ from nonlin.backends.cpu.ir import Integer, Value
 from nonlin.backends.cpu.python_calls import BuiltinBuilder
 from nonlin.backends.cpu.signature import FEW_COLUMNS, SCRATCH_BYTES, SHORT_ROW, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target
+from nonlin.backends.launches import LAUNCHES
 from nonlin.backends.layouts import ITEM_BYTES, precision_of
-from nonlin.backends.planner import LAUNCHES, remember
 from nonlin.backends.work import Access, Argument
 from nonlin.graph.extent import Extent
 from nonlin.graph.program import Program, Role
 
 Shortcut = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 
-# NumPy's C interface, which its ABI keeps fixed: PyArrayObject_fields, flags and one function.
-_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
+# NumPy's C interface, which its ABI keeps fixed: an array's flags, and one function.
 _C_ORDER, _FORTRAN_ORDER, _WRITEABLE = 0x1, 0x2, 0x400
 _NEW_LIKE_ARRAY, _LAY_OUT_AS_C, _KEEP_ORDER = 277, 0, 2
 
@@ -45,23 +45,6 @@ class _Kind(NamedTuple):
     outputs: int
     dtype: str
     rowwise: bool
-
-
-class _Array:
-    """Reads an ndarray from generated code."""
-
-    def __init__(self, pointer: Value) -> None:
-        self.pointer = pointer
-
-    def field(self, index: int, type: str = "ptr") -> Value:
-        value = (self.pointer + DATA_OFFSET).word(index).load(type)
-        return value.cast("sext", "i64") if type == "i32" else value
-
-    def length(self, axis: Integer) -> Value:
-        return self.field(_SHAPE).word(axis).load()
-
-    def stride(self, axis: Integer) -> Value:
-        return self.field(_STRIDES).word(axis).load()
 
 
 class _Builder(BuiltinBuilder):
@@ -78,7 +61,7 @@ class _Builder(BuiltinBuilder):
         code, kind = self.code, self.kind
         own, arguments, _ = code.arguments
         out = arguments.word(2).load("ptr")
-        inputs = [_Array(value) for value in self.items(arguments.load("ptr"), kind.inputs)]
+        inputs = [ArrayFields(value) for value in self.items(arguments.load("ptr"), kind.inputs)]
         numbers = [self.number(value) for value in self.items(arguments.word(1).load("ptr"), kind.params)]
         x = inputs[-1]
         size = self.size_of(x)
@@ -87,10 +70,10 @@ class _Builder(BuiltinBuilder):
         given, orders = ~out.equals(code.address(id(None))), self.shared_orders(inputs)
         contiguous = orders > 0
         with code.when(given):
-            self.require_writable(_Array(out), inputs, size, orders)
+            self.require_writable(ArrayFields(out), inputs, size, orders)
 
         kernel, grain = (self.python("i64", "PyLong_AsLongLong", value) for value in self.items(own, 2))
-        columns = x.length(x.field(_NDIM, "i32") - 1)
+        columns = x.length(x.ndim - 1)
         if kind.rowwise:
             self.require(columns <= SCRATCH_BYTES * 8 // precision_of(kind.dtype).bits)
         else:
@@ -110,11 +93,11 @@ class _Builder(BuiltinBuilder):
                 self.allocate(x, code.select(contiguous, code.literal("i32", _KEEP_ORDER), _LAY_OUT_AS_C))
             )
         outputs = (
-            [_Array(result.get())]
+            [ArrayFields(result.get())]
             if kind.outputs == 1
-            else map(_Array, self.items(result.get(), kind.outputs))
+            else map(ArrayFields, self.items(result.get(), kind.outputs))
         )
-        pointers = [a.field(_DATA) for a in inputs] + numbers + [a.field(_DATA) for a in outputs]
+        pointers = [a.data for a in inputs] + numbers + [a.data for a in outputs]
         self.run(kernel, grain, pointers, row_strides, size, columns, large, share)
         code.ret(result.get())
 
@@ -128,30 +111,30 @@ class _Builder(BuiltinBuilder):
         self.store_float(value, slot, precision_of(self.kind.dtype))
         return slot
 
-    def size_of(self, x: _Array) -> Value:
+    def size_of(self, x: ArrayFields) -> Value:
         self.require_type(x.pointer, np.ndarray)
         size = self.code.variable(1)
-        with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
+        with self.code.loop(0, x.ndim) as axis:
             size.set(size.get() * x.length(axis))
-        self.require((size.get() > 0) & (x.field(_NDIM, "i32") > 0))
+        self.require((size.get() > 0) & (x.ndim > 0))
         return size.get()
 
-    def require_like(self, other: _Array, x: _Array) -> None:
+    def require_like(self, other: ArrayFields, x: ArrayFields) -> None:
         self.require_type(other.pointer, np.ndarray)
-        self.require(other.field(_DTYPE).equals(x.field(_DTYPE)))
-        self.require(other.field(_NDIM, "i32").equals(x.field(_NDIM, "i32")))
-        with self.code.loop(0, x.field(_NDIM, "i32")) as axis:
+        self.require(other.dtype.equals(x.dtype))
+        self.require(other.ndim.equals(x.ndim))
+        with self.code.loop(0, x.ndim) as axis:
             self.require(other.length(axis).equals(x.length(axis)))
 
-    def shared_orders(self, arrays: list[_Array]) -> Value:
+    def shared_orders(self, arrays: list[ArrayFields]) -> Value:
         orders = self.code.integer(_C_ORDER if self.kind.rowwise else _C_ORDER | _FORTRAN_ORDER)
         for array in arrays:
-            orders &= array.field(_FLAGS, "i32")
+            orders &= array.flags
         return orders
 
-    def row_stride(self, array: _Array, columns: Value, contiguous: Value) -> Value:
+    def row_stride(self, array: ArrayFields, columns: Value, contiguous: Value) -> Value:
         """The rows of a slice must be dense and evenly spaced."""
-        stride, last = self.code.variable(columns * self.item), array.field(_NDIM, "i32") - 1
+        stride, last = self.code.variable(columns * self.item), array.ndim - 1
         with self.code.when(~contiguous):
             self.require((last > 0) & array.stride(last).equals(self.item))
             with self.code.loop(1, last) as axis:
@@ -159,16 +142,18 @@ class _Builder(BuiltinBuilder):
             stride.set(array.stride(last - 1))
         return stride.get()
 
-    def require_writable(self, out: _Array, inputs: list[_Array], size: Value, orders: Value) -> None:
+    def require_writable(
+        self, out: ArrayFields, inputs: list[ArrayFields], size: Value, orders: Value
+    ) -> None:
         self.require(self.code.literal("i1", int(self.kind.outputs == 1)))
         self.require_like(out, inputs[-1])
-        flags = out.field(_FLAGS, "i32")
+        flags = out.flags
         self.require(((flags & _WRITEABLE) > 0) & ((flags & orders) > 0))
         for array in inputs:
-            gap = out.field(_DATA, "i64") - array.field(_DATA, "i64")
+            gap = out.data.cast("ptrtoint", "i64") - array.data.cast("ptrtoint", "i64")
             self.require(gap.equals(0) | (self.code.larger(gap, gap * -1) >= size * self.item))
 
-    def allocate(self, x: _Array, order: Value) -> Value:
+    def allocate(self, x: ArrayFields, order: Value) -> Value:
         """A new array like x, or a tuple of them. Returns from the function if memory runs out."""
         code, null = self.code, self.code.address(0)
         several = self.python("ptr", "PyTuple_New", self.kind.outputs) if self.kind.outputs > 1 else None
@@ -262,7 +247,7 @@ def _build(program: Program, dtype: DType) -> Shortcut:
 
 def new_shortcut(program: Program, dtype: DType) -> Shortcut:
     """It is kept in `LAUNCHES` under (program, dtype), and takes that dtype of its last input on trust."""
-    return remember((program, dtype), _build(program, dtype))
+    return LAUNCHES.add((program, dtype), _build(program, dtype))
 
 
 def through_copy(program: Program, operands: Sequence[Any], axis: Any) -> Any:

@@ -1,5 +1,6 @@
 """nonlin's CPU kernels on eager tensors, which TensorFlow would take through a formula op by op."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ from nonlin.adapters.staging.kernels import call_of, target_for
 from nonlin.adapters.staging.step import Step
 from nonlin.adapters.tensorflow.internals import ALIGNMENT, is_on_cpu
 from nonlin.backends import selection
-from nonlin.backends.layouts import ITEM_BYTES
-from nonlin.backends.planner import LAUNCHES, remember
+from nonlin.backends.launches import LAUNCHES, Launch
+from nonlin.backends.layouts import ITEM_BYTES, Layout
 
 
 @selection.chooses_path
@@ -27,14 +28,17 @@ def run(step: Step, operands: Sequence[Any]) -> list[Any] | None:
     target = target_for(step, dtypes)
     if target is None or not all(a.size for a in arrays):
         return None
-    if not (known := LAUNCHES.get(key := (step, tuple([a.shape for a in arrays]), dtypes))):
+    if not (launch := LAUNCHES.get(key := (step, tuple([a.shape for a in arrays]), dtypes))):
         call = call_of(step, layouts_of(arrays))
-        known = remember(key, (launch_for(call, target), call.outs))
-    launch, outs = known
+        launch = LAUNCHES.add(key, functools.partial(_with_new_results, launch_for(call, target), call.outs))
+    return list(map(_shared, launch(*arrays), step.dtypes))
+
+
+def _with_new_results(launch: Launch, outs: Sequence[Layout], *arrays: Array) -> list[Array]:
     # Any float of the right size will do, and NumPy cannot hand over a bfloat16.
     results = [aligned_empty(out.shape, f"f{ITEM_BYTES[out.dtype]}", ALIGNMENT) for out in outs]
     launch(*arrays, *results)
-    return list(map(_shared, results, step.dtypes))
+    return results
 
 
 def _shared(array: Array, dtype: str) -> Any:

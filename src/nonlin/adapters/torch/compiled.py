@@ -26,7 +26,10 @@ _CHEAP = frozenset(
 )
 
 # An operator's arguments are tensors and numbers, so a graph names a call by its position here.
-_CALLS: list[tuple[Run, Program, int | None, list[float | None]]] = []
+# A compiled graph may run at any later time, so none is ever dropped.
+_Call: TypeAlias = tuple[Run, Program, int | None, tuple[float | None, ...]]
+_CALLS: list[_Call] = []
+_POSITIONS: dict[_Call, int] = {}
 
 
 def suits(program: Program, operands: Sequence[TensorOrNumber]) -> bool:
@@ -49,10 +52,10 @@ def suits(program: Program, operands: Sequence[TensorOrNumber]) -> bool:
 
 
 def call(program: Program, operands: Sequence[TensorOrNumber], axis: int | None, run: Run) -> list[Tensor]:
-    entry = run, program, axis, [a if type(a) is float else None for a in operands]
-    if entry not in _CALLS:
+    entry = run, program, axis, tuple([a if type(a) is float else None for a in operands])
+    if _POSITIONS.setdefault(entry, len(_CALLS)) == len(_CALLS):
         _CALLS.append(entry)
-    return list(_operator()([a for a in operands if isinstance(a, Tensor)], _CALLS.index(entry)))
+    return list(_operator()([a for a in operands if isinstance(a, Tensor)], _POSITIONS[entry]))
 
 
 def _operands(tensors: list[Tensor], number: int) -> list[Any]:

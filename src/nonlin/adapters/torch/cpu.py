@@ -23,52 +23,47 @@ from nonlin.adapters.torch.internals import (
     SHAPE,
     STRIDES,
 )
-from nonlin.adapters.torch.launch import Task, launch_for, layout_of
-from nonlin.adapters.torch.operands import TensorOrNumber
+from nonlin.adapters.torch.launch import Request, launch_for
+from nonlin.adapters.torch.operands import TensorOrNumber, layout_of
 from nonlin.backends import selection
 from nonlin.backends.cpu.driver import Job, tile_runner
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.launcher import LaunchBuilder, launcher
 from nonlin.backends.cpu.scheduling import Schedule, schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import Call, Launch, Plan, plan
-from nonlin.graph import primitives as p
+from nonlin.backends.launches import Launch
+from nonlin.backends.layouts import Layout, span
+from nonlin.backends.planner import Call, Plan, plan
 from nonlin.graph.caching import cached_property
-from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import apply
-from nonlin.graph.program import Operand, Program, Result
+from nonlin.graph.network.nodes import TOTAL
 
 _HUGE_PAGE = 2 << 20  # Bytes. A new result's page faults cost more than its arithmetic.
 # Up to here PyTorch keeps an elementwise operation on one thread. Its threads hang in a forked process,
 # so nonlin must not use them where PyTorch would not.
 _PYTORCHS_GRAIN = 32_768
 
-_TERMS = apply("input", value="partial sums")
-_TOTAL = Program((Operand(_TERMS),), (Result(p.row_sum(_TERMS), Extent.ROW),), rowwise=True, keepdims=False)
-
 _NUMBER = 0  # No tensor has this word for its rank and dtype.
 _METHODS = {name: getattr(Tensor, name) for name in ("is_neg", "storage_offset", "untyped_storage")}
 _METHODS["nbytes"] = torch.UntypedStorage.nbytes
 
 
-def planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch:
+def planned(request: Request, operands: Sequence[TensorOrNumber]) -> Launch:
     target = selection.cpu_target()
     assert target is not None
 
     scheduler = functools.partial(schedule, target)
 
     def launch(work: Plan[Schedule]) -> Launch:
-        shared = work.elements > _PYTORCHS_GRAIN or (task.program.rowwise and work.schedule.tiles > 1)
+        shared = work.elements > _PYTORCHS_GRAIN or (request.program.rowwise and work.schedule.tiles > 1)
         layouts = [layout_of(a) if isinstance(a, Tensor) else None for a in operands]
         return launch_of(work, layouts, target, shared)
 
     def adder(sums: Layout) -> Launch:
         """A kernel takes a fraction of the time of PyTorch's sum in float64, and is compensated instead."""
-        work = plan(Call(_TOTAL, 0, sums.dtype, [sums]), scheduler, lambda _: sums.element_strides[1:])
+        work = plan(Call(TOTAL, 0, sums.dtype, [sums]), scheduler, lambda _: sums.element_strides[1:])
         return launch_of(work, [sums], target, work.elements > _PYTORCHS_GRAIN)
 
-    return launch_for(task, operands, scheduler, launch, adder)
+    return launch_for(request, operands, scheduler, launch, adder)
 
 
 def launch_of(plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Target, shared: bool) -> Launch:
@@ -77,18 +72,16 @@ def launch_of(plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Ta
     return launcher(_Builder, plan, target, [*map(_allocator, plan.buffers)], notes, [shared])
 
 
+@functools.lru_cache(maxsize=256)
 def _expected(layout: Layout | None) -> list[int]:
     """The words that `_Builder` compares an argument with."""
     if layout is None:
         return [_NUMBER]
     dtype, axes = getattr(torch, layout.dtype), zip(layout.shape, layout.element_strides, strict=True)
-    reach = dtype.itemsize + sum(
-        [(size - 1) * stride for size, stride in zip(layout.shape, layout.strides, strict=True)]
-    )
     return [
         internals.rank_and_dtype(len(layout.shape), dtype),
         dtype.itemsize,
-        reach,
+        span(layout.shape, layout.element_strides) * dtype.itemsize,
         *(n for axis in axes for n in axis),
     ]
 

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
-from nonlin.adapters.torch.launch import Task, launch_for
+from nonlin.adapters.torch.launch import Request, launch_for
 from nonlin.adapters.torch.operands import TensorOrNumber, layouts
 from nonlin.backends import selection
 from nonlin.backends.gpu.expressions import Table
 from nonlin.backends.gpu.scheduling import Schedule, schedule
-from nonlin.backends.planner import Launch, Plan
+from nonlin.backends.launches import Launch
+from nonlin.backends.planner import Plan
 from nonlin.graph.nodes import ROW_SCANS
 
 _OLDEST_TRITON = "3.6"
@@ -70,10 +71,10 @@ def _placed(table: Table, dtype: str, device: torch.device) -> Tensor:
     return torch.tensor(table, dtype=getattr(torch, dtype), device=device)
 
 
-def planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
+def planned(request: Request, operands: Sequence[TensorOrNumber]) -> Launch | None:
     from nonlin.backends.gpu import jit
 
-    if task.program.ops & ROW_SCANS:
+    if request.program.ops & ROW_SCANS:
         return None
     device, expected = next(a.device for a in operands if isinstance(a, Tensor)), layouts(operands)
     numbers = {index for index, a in enumerate(operands) if not isinstance(a, Tensor)}
@@ -96,4 +97,6 @@ def planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
 
         return launch
 
-    return launch_for(task, operands, functools.partial(schedule, numbers, jit.is_interpreted()), launch_of)
+    return launch_for(
+        request, operands, functools.partial(schedule, numbers, jit.is_interpreted()), launch_of
+    )

@@ -10,7 +10,7 @@ from torch.overrides import has_torch_function_unary
 
 from nonlin.adapters.torch import compiled, cpu, cuda, portable
 from nonlin.adapters.torch.internals import is_transformed, is_watched, view_tensor
-from nonlin.adapters.torch.launch import Task
+from nonlin.adapters.torch.launch import Request
 from nonlin.adapters.torch.operands import (
     FLOATS,
     LABELS,
@@ -21,14 +21,15 @@ from nonlin.adapters.torch.operands import (
     layouts,
 )
 from nonlin.backends import selection
-from nonlin.backends.planner import LAUNCHES, Halves, Launch, remember
+from nonlin.backends.launches import LAUNCHES, Launch, decline
+from nonlin.backends.planner import Halves
 from nonlin.graph.program import Program, Role
 
 
 class Kernels(Protocol):
     """What a module must have to serve one type of device."""
 
-    def planned(self, task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
+    def planned(self, request: Request, operands: Sequence[TensorOrNumber]) -> Launch | None:
         """A launch for operands laid out as these are, or None to leave them to the portable path.
 
         No tensor is empty, and all have one compute type.
@@ -66,22 +67,23 @@ def launched(
         return None
     # The launch that last served this size is quickest to find. It declines if the layouts have changed.
     latest = program, axis, halves, in_place, type(operands[0]) in PLAIN and operands[0].numel()
-    launch: Launch | None = LAUNCHES.get(latest)
+    launch = LAUNCHES.get(latest)
     if launch and (results := launch(*operands)) is not None:
-        return results
+        return results  # type: ignore[no-any-return]
     if (found := layouts(operands)) is None:
         return None
-    task = Task(program, axis, halves, in_place)
-    if (launch := LAUNCHES.get((task, found), ...)) is ...:
-        launch = remember((task, found), _planned(task, operands))
-    return launch and remember(latest, launch)(*operands)
+    request = Request(program, axis, halves, in_place)
+    launch = LAUNCHES.get(key := (request, found)) or LAUNCHES.add(
+        key, _planned(request, operands) or decline
+    )
+    return LAUNCHES.add(latest, launch)(*operands)  # type: ignore[no-any-return]
 
 
 @selection.chooses_path
-def _planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
-    program, halves = task.program, task.halves
+def _planned(request: Request, operands: Sequence[TensorOrNumber]) -> Launch | None:
+    program, halves = request.program, request.halves
     x = operands[halves.subject_of(program) if halves else program.subject]
-    if not isinstance(x, Tensor) or (task.axis is not None and not x.ndim):
+    if not isinstance(x, Tensor) or (request.axis is not None and not x.ndim):
         return None
     floats = [dtype for dtype in FLOATS if compute_type(dtype) is compute_type(x.dtype)]
     roles = [operand.role for operand in program.operands] + [Role.INPUT]
@@ -93,10 +95,10 @@ def _planned(task: Task, operands: Sequence[TensorOrNumber]) -> Launch | None:
             else dtypes is floats
         ):
             return None
-    if task.in_place and not _is_dense(x):
+    if request.in_place and not _is_dense(x):
         return None
     kernels = kernels_for(x.device)
-    return kernels.planned(task, operands) if kernels else None
+    return kernels.planned(request, operands) if kernels else None
 
 
 def _is_dense(x: Tensor) -> bool:

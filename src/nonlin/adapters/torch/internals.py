@@ -7,11 +7,10 @@ a question that PyTorch cannot be asked gets the answer that leads to the more g
 import contextlib
 import ctypes
 import functools
-import operator
 import pkgutil
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,6 +41,8 @@ _count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack", _assume_s
 _has_function_mode = _private("torch._C:_is_torch_function_mode_enabled", _assume_so)
 _is_key_included = _private("torch._C:_dispatch_tls_is_dispatch_key_included", _assume_so)
 _PRE_DISPATCH = _private("torch._C:DispatchKey.PreDispatch")
+
+is_profiling: Callable[[], bool] = _private("torch._C:_autograd._profiler_enabled", _assume_so)
 
 
 def is_transformed() -> bool:
@@ -87,6 +88,11 @@ def may_overwrite(x: Tensor) -> bool:
     if x.is_leaf or not _KNOWS_VIEWS:
         return False
     return x._base is None or (not x._base.is_leaf and _kind_of_view(x) == _ORDINARY_VIEW)
+
+
+def versions(values: Sequence[Any]) -> list[int]:
+    """How often each tensor among them has been changed in place. One made for inference keeps no count."""
+    return [a._version for a in values if isinstance(a, Tensor) and not a.is_inference()]
 
 
 @functools.cache
@@ -135,26 +141,17 @@ _saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_ho
 
 def has_saved_tensor_hooks() -> bool:
     """Whether something, such as a checkpoint, decides how tensors are kept for backward."""
-    return torch.is_grad_enabled() and _saved_tensor_hooks(False) is not None
+    return _saved_tensor_hooks(False) is not None
 
 
 # Modules.
 
 # What PyTorch calls in a module's place, if it is not None. It is there for `Module.compile`.
 CALL_OVERRIDE = "_compiled_call_impl"
-# The methods that run a module with its hooks, and that copy it for DataParallel.
-MODULE_CALL, MODULE_REPLICATE = "_call_impl", "_replicate_for_data_parallel"
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-hook_tables = operator.attrgetter(*_HOOKS)
-_has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", _assume_so)
-CAN_INTERCEPT = all(
-    hasattr(torch.nn.Module(), name) for name in (CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE, *_HOOKS)
-)
-
-
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether a call of the module has more to do than to run its forward."""
-    return any(hook_tables(module)) or bool(_has_global_hooks())
+MODULE_CALL = "_call_impl"  # The method that runs a module with its hooks.
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+has_global_hooks: Callable[[], Any] = _private("torch.nn.modules.module:_has_any_global_hook", _assume_so)
+CAN_INTERCEPT = all(hasattr(torch.nn.Module(), name) for name in (CALL_OVERRIDE, MODULE_CALL, *HOOKS))
 
 
 # What generated code reads and calls. From dlpack.h: the words of a DLTensor, and two enumerations.

@@ -8,24 +8,23 @@ import torch
 from torch import Tensor
 
 from nonlin.adapters.torch import standard
-from nonlin.adapters.torch.operands import TensorOrNumber, common_type, name_of
+from nonlin.adapters.torch.operands import TensorOrNumber, common_type, layout_of, name_of
+from nonlin.backends.launches import Launch
 from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
-from nonlin.backends.planner import Call, Halves, Launch, Plan, Schedule, Source, plan
+from nonlin.backends.planner import Call, Halves, Plan, Schedule, Source, plan
 from nonlin.backends.work import Work
 from nonlin.graph.program import Program
 
 _S = TypeVar("_S", bound=Schedule)
 
 
-class Task(NamedTuple):
+class Request(NamedTuple):
+    """All that a call asks for, but for its tensors."""
+
     program: Program
     axis: int | None
     halves: Halves | None = None
     in_place: bool = False  # The first operand is then passed again as the last, and takes the result.
-
-
-def layout_of(a: Tensor) -> Layout:
-    return Layout.of_elements(a.shape, a.stride(), name_of(a.dtype))
 
 
 def _add_up(partial_sums: Tensor) -> tuple[Tensor]:
@@ -33,7 +32,7 @@ def _add_up(partial_sums: Tensor) -> tuple[Tensor]:
 
 
 def launch_for(
-    task: Task,
+    request: Request,
     operands: Sequence[TensorOrNumber],
     schedule: Callable[[Work, list[Source]], _S],
     launcher: Callable[[Plan[_S]], Launch],
@@ -43,7 +42,7 @@ def launch_for(
 
     It may also have its own `adder`: the launch that adds up partial sums of some layout.
     """
-    program, axis, halves, in_place = task
+    program, axis, halves, in_place = request
     each = list(operands)  # As the program counts them: an array of two halves is both.
     if halves and (split := halves.operand_of(program)) is not None:
         each.insert(split, each[split])
@@ -59,7 +58,7 @@ def launch_for(
     copied = (
         program.rowwise and standard.is_contiguous(program) and any(n > 1 and a != b for n, a, b in steps)
     )
-    planned = plan(call, schedule, None if copied else functools.partial(_result_strides, task, x))
+    planned = plan(call, schedule, None if copied else functools.partial(_result_strides, request, x))
     launch, totals = launcher(planned), planned.totals
     adders = [(i, adder(planned.buffers[i]), getattr(torch, name)) for i, name in totals.items()]
 
@@ -77,7 +76,7 @@ def launch_for(
     return finished if copied or totals else launch
 
 
-def _result_strides(task: Task, x: Tensor, shape: Shape) -> Shape:
-    if shape == x.shape and not task.program.has_sums:
-        return standard.result_strides(task.program, x)
-    return dense_strides(shape, () if standard.is_contiguous(task.program) else x.stride())
+def _result_strides(request: Request, x: Tensor, shape: Shape) -> Shape:
+    if shape == x.shape and not request.program.has_sums:
+        return standard.result_strides(request.program, x)
+    return dense_strides(shape, () if standard.is_contiguous(request.program) else x.stride())

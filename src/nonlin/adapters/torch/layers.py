@@ -1,29 +1,34 @@
-"""Dense layers on tensors, with autograd. Higher orders and transforms go through PyTorch's own products."""
+"""Network graphs on tensors, with autograd. Higher orders and transforms use PyTorch's own products."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, get_num_threads, is_autocast_enabled, is_grad_enabled
+from torch import Tensor, get_num_threads, is_autocast_enabled, is_grad_enabled, strided
 from torch.autograd import Function
+from torch.compiler import is_compiling
 
-from nonlin.adapters.layers.composition import Kept
-from nonlin.adapters.layers.kernels import KernelLayers
+from nonlin.adapters.layers.interpretation import Arrays
+from nonlin.adapters.layers.routing import KernelLayers, Layouts
 from nonlin.adapters.numpy.layers import dense_array
 from nonlin.adapters.torch import cpu, internals
-from nonlin.adapters.torch.devices import is_ordinary, kernels_for
+from nonlin.adapters.torch.devices import is_dense_on_cpu, kernels_for
 from nonlin.adapters.torch.internals import is_transformed, is_watched
-from nonlin.adapters.torch.launch import layout_of
-from nonlin.adapters.torch.operands import FLOATS, PLAIN, RESHAPING, layouts, name_of
-from nonlin.backends.cpu.layers.rules import SMALL, accelerate_is_quicker, matrix_units_are_quicker
-from nonlin.backends.cpu.layers.task import Task
+from nonlin.adapters.torch.operands import PLAIN, RESHAPING, check_dense, layout_of, name_of
+from nonlin.backends.cpu.layers import rivals
+from nonlin.backends.cpu.layers.rules import Size
+from nonlin.backends.cpu.layers.script import TAPE
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.layouts import Layout
-from nonlin.backends.planner import Launch, Plan
-from nonlin.graph.chain import Chain
+from nonlin.backends.launches import Launch
+from nonlin.backends.planner import Plan
+from nonlin.graph.network.adjoint import Passes, passes
+from nonlin.graph.network.graph import NetworkGraph
+
+_PLAIN_OR_NUMBER = PLAIN | {float}
 
 
 def _needs_gradient(operands: Sequence[Any]) -> bool:
@@ -39,23 +44,30 @@ def _common_type(tensors: Sequence[Tensor]) -> torch.dtype:
     return functools.reduce(torch.promote_types, floats)
 
 
-def uses_matrix_units(dtype: str, rows: int) -> bool:
-    """Whether PyTorch's product does. It then beats nonlin's, except in a small network."""
-    return matrix_units_are_quicker(dtype, rows) and internals.onednn_multiplies(dtype)
+def has_quick_16_bit_product(dtype: str) -> bool:
+    return rivals.has_matrix_instructions(dtype) and internals.onednn_multiplies(dtype)
+
+
+def has_half_rate_product(target: Target) -> bool:
+    """MKL uses only half of each vector on AMD's processors with AVX-512."""
+    return rivals.is_amd_with_avx512(target) and torch.backends.mkl.is_available()
 
 
 class TensorLayers(KernelLayers):
     reshaping = RESHAPING
 
-    def converted(self, chain: Chain, operands: Sequence[Any]) -> list[Any]:
-        operands, tensors = list(operands), [a for i in chain.arrays if isinstance(a := operands[i], Tensor)]
+    def converted(self, graph: NetworkGraph, operands: Arrays) -> list[Any]:
+        operands, tensors = list(operands), [a for i in graph.arrays if isinstance(a := operands[i], Tensor)]
         if any(a.is_complex() or a.is_quantized for a in tensors):
             raise TypeError("a layer takes real tensors, and not complex or quantised ones")
+        for a in tensors:
+            if a.layout is strided:
+                check_dense("an array", a)  # PyTorch's product would crash on storage that has been freed.
         device = next(a.device for a in operands if isinstance(a, Tensor))
         # Copies, since PyTorch takes no array that is read-only or has negative strides.
         others = {
-            index: torch.from_numpy(dense_array(chain, index, operands[index]).copy())
-            for index in chain.arrays
+            index: torch.from_numpy(dense_array(graph, index, operands[index]).copy())
+            for index in graph.arrays
             if not isinstance(operands[index], Tensor)
         }
         dtype = _common_type(tensors or [*others.values()])
@@ -85,43 +97,50 @@ class TensorLayers(KernelLayers):
     def empty(self, shape: Sequence[int], like: Any) -> Any:
         return torch.empty(shape, dtype=like.dtype, device=like.device)
 
-    def quick_key(self, task: Task, operands: Sequence[Any]) -> Hashable | None:
+    def snapshot(self, operand: Any) -> Any:
+        return operand.clone() if isinstance(operand, Tensor) else super().snapshot(operand)
+
+    def quick_key(self, graph: NetworkGraph, operands: Arrays) -> Hashable | None:
         x, weight = operands[:2]
         if type(x) not in PLAIN or type(weight) not in PLAIN or not x.is_cpu or x.is_nested:
             return None
         if is_transformed() or is_watched() or is_autocast_enabled("cpu") or _needs_gradient(operands):
             return None
-        return task, x.numel(), weight.shape, get_num_threads()
+        return graph, x.numel(), weight.shape, get_num_threads()
 
-    def layouts(self, chain: Chain, operands: Sequence[Any]) -> tuple[tuple[Layout | None, ...], str] | None:
-        if layouts(operands) is None or kernels_for(operands[0].device) is not cpu:
-            return None
-        if not all(
-            index not in chain.arrays if type(a) is float else a.is_cpu and a.dtype in FLOATS
-            for index, a in enumerate(operands)
-        ):
+    def layouts(self, graph: NetworkGraph, operands: Arrays) -> tuple[Layouts, str] | None:
+        """Its launch checks the rest, such as whether each tensor has memory of its own."""
+        for index, a in enumerate(operands):
+            is_tape = index >= len(graph.operands) and a.dtype is getattr(torch, TAPE)
+            if not (is_dense_on_cpu(a) or is_tape or (type(a) is float and index in graph.parameters)):
+                return None
+        if kernels_for(operands[0].device) is not cpu:
             return None
         found = tuple([None if type(a) is float else layout_of(a) for a in operands])
-        return found, name_of(_common_type([operands[index] for index in chain.arrays]))
+        return found, name_of(_common_type([operands[index] for index in graph.arrays]))
 
-    def launcher(self, plan: Plan[Schedule], layouts: Sequence[Layout | None], target: Target) -> Launch:
+    def launcher(self, plan: Plan[Schedule], layouts: Layouts, target: Target) -> Launch:
         return cpu.launch_of(plan, layouts, target, plan.schedule.is_worth_sharing)
 
     def threads(self) -> int:
         return get_num_threads()
 
-    def has_quicker_product(self, dtype: str, rows: int, weights: int) -> bool:
-        return (weights > SMALL and uses_matrix_units(dtype, rows)) or accelerate_is_quicker(dtype, weights)
+    def is_quicker_itself(self, target: Target, dtype: str, size: Size, rows: int) -> bool:
+        if dtype in ("float32", "float64"):
+            return not rivals.beats_library(target, size, rows, has_half_rate_product(target))
+        is_special = has_quick_16_bit_product(dtype) and rows >= rivals.ROWS_FOR_MATRIX_INSTRUCTIONS
+        return not size.is_small and (is_special or not rivals.is_measured(target))
 
-    def value(self, chain: Chain, operands: Sequence[Any]) -> Any:
-        is_simple = _needs_gradient(operands) and not chain.is_random and not is_autocast_enabled("cpu")
+    def differentiable(self, graph: NetworkGraph, operands: Arrays) -> Arrays:
+        """Modes play no part here, since both runs of a checkpoint must save the same tensors."""
         if (
-            is_simple
-            and is_ordinary(operands[0])
-            and all(type(a) is float or type(a) in PLAIN for a in operands)
+            _needs_gradient(operands)
+            and not (is_compiling() or is_transformed() or is_autocast_enabled("cpu"))
+            and is_dense_on_cpu(operands[0])
+            and _PLAIN_OR_NUMBER.issuperset(map(type, operands))
         ):
-            return _apply(chain, *operands)
-        return super().value(chain, operands)
+            return _apply(graph, *operands)  # type: ignore[no-any-return]
+        return self.run(graph, operands)
 
 
 def _is_autocast(like: Tensor) -> bool:
@@ -132,35 +151,55 @@ def _is_autocast(like: Tensor) -> bool:
 LAYERS = TensorLayers()
 
 
+class _Training(NamedTuple):
+    passes: Passes
+    read: tuple[int, ...]  # The positions of the operands whose values the backward pass reads.
+
+
+@functools.lru_cache(maxsize=1024)
+def _training(graph: NetworkGraph, needed: tuple[bool, ...]) -> _Training:
+    own = passes(graph, tuple(itertools.compress(graph.operands, needed)))
+    return _Training(own, tuple([i for i, node in enumerate(graph.operands) if node in own.backward.reads]))
+
+
 class NonlinLayers(Function):
-    """Keeps each layer's sums, and computes its activation again in backward."""
+    """Keeps each layer's sums, and computes its activation again in backward.
+
+    Like PyTorch's own layers, it saves no bias, and a weight only if a gradient goes back through it. So an
+    optimiser may change the others before backward. They are only held, for their shapes and in case the
+    forward pass must run again, as it must for a second derivative.
+    """
 
     @staticmethod
-    def forward(ctx: Any, chain: Chain, *operands: Any) -> Tensor:
-        _, y, kept = LAYERS.forward(chain, operands)
-        if not kept.is_tape:
-            y = y.detach()  # If it stayed a view, autograd would refuse to let it be changed in place.
-        tensors = [None if type(a) is float else a for a in operands]
-        if chain.is_linear:  # Its tape is empty, and x is needed only for the weight's gradient.
-            kept, tensors[0] = Kept(()), tensors[0] if ctx.needs_input_grad[2] else None
-        ctx.save_for_backward(*tensors, *kept.arrays)
-        ctx.call = chain, kept.is_tape, [a if type(a) is float else None for a in operands]
-        return y  # type: ignore[no-any-return]
+    def forward(ctx: Any, graph: NetworkGraph, *operands: Any) -> tuple[Tensor, ...]:
+        own, read = _training(graph, ctx.needs_input_grad[1:])
+        results, count = LAYERS.run(own.forward, operands), len(graph.results)
+        ctx.saved = saved = [index for index in read if type(operands[index]) is not float]
+        ctx.save_for_backward(*[operands[index] for index in saved], *results[count:])
+        held = ctx.held = list(operands)
+        for index in saved if own.forward.keeps else (0, *saved):
+            held[index] = None
+        ctx.passes, ctx.versions = own, own.forward.keeps and internals.versions(held)
+        # If a result stayed a view, autograd would refuse to let it be changed in place.
+        return tuple([y.detach() for y in results[:count]])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (chain, is_tape, numbers), saved, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        operands = [number if a is None else a for a, number in zip(saved, numbers, strict=False)]
-        kept, wanted = (
-            Kept(saved[len(numbers) :], is_tape),
-            tuple([i for i, flag in enumerate(needed) if flag]),
-        )
-        if operands[0] is not None and operands[0].dtype is not grad.dtype:
-            operands[0] = operands[0].to(grad.dtype)
-        if is_grad_enabled() and not chain.is_linear:  # Autograd must see how the sums came about.
-            kept = LAYERS.forward(chain, operands)[2]
-        found = iter(LAYERS.gradients(chain, operands, kept, grad.to_dense(), wanted))
-        return None, *[next(found) if flag else None for flag in needed]
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        own, operands, tensors = ctx.passes, ctx.held.copy(), ctx.saved_tensors
+        for index, tensor in zip(ctx.saved, tensors, strict=False):
+            operands[index] = tensor
+        kept, given = tensors[len(ctx.saved) :], [grad.to_dense() for grad in grads]
+        # For a second derivative, autograd must see how the sums came about.
+        found = None if kept and is_grad_enabled() else LAYERS.from_kept(own, operands, kept, given)
+        if found is None:
+            if internals.versions(ctx.held) != ctx.versions:
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an inplace "
+                    "operation: this backward pass reads the layers' input, weights and biases again"
+                )
+            found = LAYERS.from_the_start(own, operands, given)
+        gradients = dict(zip(own.wanted, found, strict=True))
+        return None, *map(gradients.get, own.forward.operands)
 
 
 _apply = internals.bare_apply(NonlinLayers)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nonlin.adapters.axes import Reshaping
 from nonlin.adapters.torch.internals import is_tracing, is_zero_tensor
+from nonlin.backends.layouts import Layout, span
 from nonlin.backends.planner import Halves
 from nonlin.backends.shapes import checked_shapes
 from nonlin.graph.program import Operand, Program, Role
@@ -44,10 +45,13 @@ def halves_of(x: Tensor, halves: Halves) -> tuple[Tensor, Tensor]:
     return (first, second) if halves.gate_first else (second, first)
 
 
-def span(a: Tensor) -> int:
-    """The bytes from a tensor's first element to the end of its last."""
-    last = sum([(size - 1) * stride for size, stride in zip(a.shape, a.stride(), strict=True)])
-    return (last + 1) * a.itemsize if a.numel() else 0
+def layout_of(a: Tensor) -> Layout:
+    return _layout(a.shape, a.stride(), a.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Layout:
+    return Layout.of_elements(shape, strides, name_of(dtype))
 
 
 def layouts(operands: Sequence[Any]) -> tuple[Any, ...] | None:
@@ -73,7 +77,7 @@ def _checked_address(a: Tensor) -> int:
         address = storage.data_ptr()
     except RuntimeError:  # A sparse tensor, or a wrapper from a transform.
         return 0
-    if a.numel() and storage.nbytes() < a.storage_offset() * a.itemsize + span(a):
+    if a.numel() and storage.nbytes() < (a.storage_offset() + span(a.shape, a.stride())) * a.itemsize:
         raise RuntimeError(
             f"a tensor of shape {tuple(a.shape)} does not fit in its storage of {storage.nbytes()} bytes, "
             "which has been freed or resized"

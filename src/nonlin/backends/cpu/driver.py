@@ -19,7 +19,8 @@ from nonlin.backends.cpu.targets import Target
 HEADER = 4
 _I = TypeVar("_I", bound=Integer)
 
-MOST_OPERANDS = 256
+MOST_OPERANDS = 256  # Of a kernel.
+MOST_ARRAYS = 4096  # Of a job. A script passes only a few of them to each of its kernels.
 TILES_PER_THREAD = 3  # Of the usual size. With less work than this, a thread costs more than it gives.
 
 
@@ -63,7 +64,7 @@ def tile_runner(target: Target) -> int:
     code = jit.new_function("tiles", "void", "i64", "i64", "ptr")
     begin, end, words = code.arguments
     job = Job(words)
-    pointers = code.allocate(f"[{MOST_OPERANDS} x ptr]")
+    pointers = code.emit("ptr", f"alloca ptr, {job.operands}")
     columns, rows = code.variable(0), code.variable(0)
     tile_number = code.variable(begin)
     with code.repeat(lambda: tile_number.get() < end):

@@ -14,7 +14,7 @@ _MXCSR_DEFAULT, _MXCSR_CONTROL = 0x1F80, 0xFFC0  # The other bits only record ex
 
 @contextmanager
 def default_float_mode(code: Function, target: Target) -> Iterator[None]:
-    if target.triple.startswith("x86"):
+    if target.is_x86:
         slot = code.allocate("i32")
         code.intrinsic("void", "x86.sse.stmxcsr", slot)
         found, default = slot.load("i32"), code.literal("i32", _MXCSR_DEFAULT)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nonlin.backends.cpu import builtin, jit
-from nonlin.backends.cpu.driver import MOST_OPERANDS, Job
+from nonlin.backends.cpu.driver import Job
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.python_calls import BuiltinBuilder
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.planner import NO_ARRAY, Launch, Plan
+from nonlin.backends.launches import Launch
+from nonlin.backends.planner import NO_ARRAY, Plan
 from nonlin.graph.precision import Precision
 
 
@@ -27,7 +28,8 @@ class LaunchBuilder(BuiltinBuilder):
         own, arguments, count = code.arguments
         job, notes, allocators = self.items(own, 3)
         self.notes, self.failed = code.variable(self.python("ptr", "PyBytes_AsString", notes)), code.label()
-        addresses, numbers = (code.allocate(f"[{MOST_OPERANDS + 1} x i64]") for _ in range(2))
+        slots = count + self.python("i64", "PyTuple_Size", allocators) + 1
+        addresses, numbers = (code.emit("ptr", f"alloca i64, {slots}") for _ in range(2))
         self.addresses = addresses.word(1)
         self.addresses.word(NO_ARRAY).store(0)
 

@@ -74,7 +74,7 @@ class _State:
         turns.set(turns.get() + 1)
         with self.code.when((turns.get() % _SPINS_PER_YIELD).equals(0)):
             yield_cpu(self.code)
-        if self.target.triple.startswith("x86"):
+        if self.target.is_x86:
             self.code.intrinsic("void", "x86.sse2.pause")
         else:
             self.code.intrinsic("void", "aarch64.isb", self.code.literal("i32", 15))

@@ -30,9 +30,13 @@ class Target:
     tuning: str = "generic"
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
     def registers(self) -> int:
         """How many vectors the processor holds."""
-        return 16 if self.triple.startswith("x86") and self.vector_bits < 512 else 32
+        return 16 if self.is_x86 and self.vector_bits < 512 else 32
 
 
 def x86_targets(triple: str, tuning: str) -> list[Target]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import operator
 import os
 import threading
@@ -10,7 +11,7 @@ from nonlin.backends.cpu import builtin, jit, pool
 from nonlin.backends.cpu.allowance import usable_cpus
 from nonlin.backends.cpu.pool import MOST_THREADS, Word
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.planner import LAUNCHES
+from nonlin.backends.launches import LAUNCHES
 
 state = (ctypes.c_int64 * pool.STATE_WORDS)()
 # The address of `pool.caller` once the helpers are running, and 0 until then.
@@ -39,6 +40,7 @@ def set_num_threads(count: int) -> None:
     with _changing:
         _requested = operator.index(count)
         ready_caller.value = 0
+        team_size.cache_clear()
         LAUNCHES.clear()  # A layer is cut into tiles to suit the number of threads.
 
 
@@ -50,6 +52,12 @@ def get_num_threads() -> int:
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), MOST_THREADS)
     return min(usable_cpus(), MOST_THREADS)
+
+
+@functools.cache  # Finding the usable CPUs reads files.
+def team_size() -> int:
+    """How many threads a job is cut up for."""
+    return min(get_num_threads(), usable_cpus())
 
 
 def start(target: Target) -> None:

@@ -1,53 +1,82 @@
 """The kernel that runs one tile of a script, which is a list of calls to other kernels.
 
-So a new network, or a new batch size, needs no new machine code. A script is an array of words, in *parts*.
-Each part serves the tiles of one shape:
+So a new network needs no new machine code. A tile is a run of rows, which it goes through in *blocks*.
+The calls for one shape of block are a *part*. Parts do not depend on the number of rows, so a new batch
+size needs only a new `Header`. A part is an array of words: its length, and then records of two kinds.
 
-    tiles, tiles along the second axis, length in words, then records
-
-and a record is one of:
-
-    kernel, arrays, rows, columns, then for each array: its pointer's position, an offset and a step for
-        each counter, then the row strides and the column strides (see `signature.py`)
-    REPEAT, a counter's number, its number of turns, how many words back the loop's body starts
+    a call:  the kernel, the number of arrays, the rows and the columns, whether each of those two is ragged,
+             then for each array: its pointer's position, an offset and a step for each counter,
+             then the row strides and the column strides (see `signature.py`)
+    the end of a loop:  REPEAT, its counter's number, its number of turns, the words back to its start
 """
+
+import itertools
+from typing import NamedTuple
 
 from nonlin.backends.cpu import jit
 from nonlin.backends.cpu.driver import MOST_OPERANDS
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.layers import workspace
-from nonlin.backends.cpu.layers.matrix import COUNTERS
+from nonlin.backends.cpu.layers.matrix import COUNTERS, Counter
 from nonlin.backends.cpu.signature import ARGUMENTS
 from nonlin.backends.cpu.targets import Target
 
 # The kernel's first pointers. The tile's number comes as a pointer that moves by one byte for each tile.
-SCRIPT, TILE, NULL, WORKSPACE, FIRST_ARRAY = range(5)
+HEADER, TILE, NULL, WORKSPACE, FIRST_ARRAY = range(5)
 REPEAT = 0
-PART_HEADER, RECORD_HEADER, POINTER_WORDS = 3, 4, 2 + COUNTERS
+_CALL_WORDS, _REPEAT_WORDS, _POINTER_WORDS = 6, 4, 2 + COUNTERS
+
+# Whether a tile has the last units, whether a block is its tile's first, and whether it is short of rows.
+BLOCK_CASES = tuple(itertools.product((False, True), repeat=3))
+
+
+class Header(NamedTuple):
+    """The words of a header. The address of the part for each of the `BLOCK_CASES` follows them."""
+
+    rows: int
+    tile_rows: int
+    block_rows: int
+    lanes: int  # A block is padded to a multiple of this many rows.
+    unit_tiles: int = 1
+    tile_units: int = 0
 
 
 @jit.once
 def interpreter(target: Target) -> int:
     """The kernel's address."""
     code = jit.new_function("script", "void", *ARGUMENTS)
-    bases = code.arguments[0]
-    part, tile = code.variable(bases.word(SCRIPT).load("ptr")), code.variable(bases.word(TILE).load())
-    with code.repeat(lambda: tile.get() >= part.get().load()):
-        tile.set(tile.get() - part.get().load())
-        part.set(part.get().word(part.get().word(2).load()))
-    counters, inner = code.allocate(f"[{COUNTERS} x i64]"), part.get().word(1).load()
-    starts = [tile.get() // inner, tile.get() % inner] + [code.integer(0)] * (COUNTERS - 2)
-    for number, value in enumerate(starts):
-        counters.word(number).store(value)
+    bases, counters = code.arguments[0], code.allocate(f"[{COUNTERS} x i64]")
+    header, tile = bases.word(HEADER).load("ptr"), bases.word(TILE).load()
+    fields = len(Header._fields)
+    rows, tile_rows, block_rows, lanes, unit_tiles, tile_units = (
+        header.word(i).load() for i in range(fields)
+    )
+    row_tile, unit_tile = tile // unit_tiles, tile % unit_tiles
+    starts = {Counter.TILE.value: row_tile, Counter.UNIT.value: unit_tile * tile_units}
+    for number in range(COUNTERS):
+        counters.word(number).store(starts.get(number, 0))
 
     with workspace.claimed(code) as scratch:
         bases.word(WORKSPACE).store(scratch)
-        record, end = code.variable(part.get().word(PART_HEADER)), part.get().word(part.get().word(2).load())
-        with code.repeat(lambda: ~record.get().equals(end)):
-            at = record.get()
-            for is_call in code.either(~at.load().equals(REPEAT)):
-                record.set(_call(at, bases, counters) if is_call else _repeat(at, counters))
+        first = row_tile * tile_rows
+        with code.loop(first, code.smaller(first + tile_rows, rows), block_rows) as row:
+            length = code.smaller(rows - row, block_rows)
+            counters.word(Counter.ROW.value).store(row)
+            counters.word(Counter.PADDING.value).store((length * -1) & (lanes - 1))
+            case = code.integer(0)
+            for flag in unit_tile.equals(unit_tiles - 1), row.equals(first), length < block_rows:
+                case = case * 2 + flag.cast("zext", "i64")
+            _run_part(header.word(case + fields).load("ptr"), bases, counters)
     return jit.compile_function(code, target)
+
+
+def _run_part(part: Value, bases: Value, counters: Value) -> None:
+    code = part.code
+    record, end = code.variable(part.word(1)), part.word(part.load())
+    with code.repeat(lambda: ~record.get().equals(end)):
+        at = record.get()
+        for is_call in code.either(~at.load().equals(REPEAT)):
+            record.set(_call(at, bases, counters) if is_call else _repeat(at, counters))
 
 
 def _call(record: Value, bases: Value, counters: Value) -> Value:
@@ -56,14 +85,14 @@ def _call(record: Value, bases: Value, counters: Value) -> Value:
     pointers = code.allocate(f"[{MOST_OPERANDS} x ptr]")
     turns = [counters.word(number).load() for number in range(COUNTERS)]
     with code.loop(0, count) as index:
-        words = record.word(index * POINTER_WORDS + RECORD_HEADER)
+        words = record.word(index * _POINTER_WORDS + _CALL_WORDS)
         address = bases.word(words.load()).load() + words.word(1).load()
         for number, turn in enumerate(turns):
             address += turn * words.word(2 + number).load()
         pointers.word(index).store(address)
-    strides = record.word(count * POINTER_WORDS + RECORD_HEADER)
-    rows, columns = record.word(2).load(), record.word(3).load()
-    code.call("void", record.load("ptr"), pointers, rows, columns, strides, strides.word(count))
+    strides = record.word(count * _POINTER_WORDS + _CALL_WORDS)
+    sizes = [record.word(i).load() - record.word(i + 2).load() * turns[Counter.PADDING] for i in (2, 3)]
+    code.call("void", record.load("ptr"), pointers, *sizes, strides, strides.word(count))
     return strides.word(count * 2)
 
 
@@ -73,4 +102,4 @@ def _repeat(record: Value, counters: Value) -> Value:
     turn = counter.load() + 1
     again = turn < record.word(2).load()
     counter.store(code.select(again, turn, 0))
-    return record.word(code.select(again, record.word(3).load() * -1, RECORD_HEADER))
+    return record.word(code.select(again, record.word(3).load() * -1, _REPEAT_WORDS))

@@ -1,37 +1,57 @@
-"""Views of two-dimensional arrays, as a script's steps name them before any address is known."""
+"""Views of two-dimensional arrays, as a script names them before any address is known."""
 
-from typing import NamedTuple
+import enum
+import operator
+from typing import NamedTuple, TypeAlias
 
 from nonlin.backends.layouts import ITEM_BYTES
 
-COUNTERS = 5  # Two number a script's tiles, and the rest count its nested loops.
+
+class Counter(enum.IntEnum):
+    """The numbers that change while a script runs. An address is a fixed offset plus multiples of these."""
+
+    ROW = 0  # The block's first row.
+    UNIT = 1  # The tile's first unit, if a layer's units are shared among tiles.
+    TILE = 2  # Which run of rows the tile has, and so which partial sums it writes.
+    PADDING = 3  # How many rows the block lacks to fill its last vector.
+    LOOP = 4  # The turns of the outermost loop. Those of the loops inside it follow.
+
+
+COUNTERS = Counter.LOOP + 4
+
+Steps: TypeAlias = tuple[int, ...]  # How far something moves with each counter.
 _STILL = (0,) * COUNTERS
 
 
+def moving(counter: int, step: int = 1) -> Steps:
+    return tuple([step * (number == counter) for number in range(COUNTERS)])
+
+
 class Span(NamedTuple):
-    """A run of indices that moves as loops turn: it starts at `start` plus each counter times its step."""
+    """A run of indices, which starts at `start` plus each counter times its step."""
 
     start: int
     length: int
-    steps: tuple[int, ...] = _STILL
+    steps: Steps = _STILL
 
     @property
     def is_first(self) -> bool:
         return self.start == 0 and self.steps == _STILL
 
-    def number(self, step: int) -> "Span":
-        """Which piece this is, if the pieces are `step` long."""
-        return Span(self.start // step, 1, tuple([own // step for own in self.steps]))
+    def within(self, outer: "Span") -> "Span":
+        return Span(self.start + outer.start, self.length, tuple(map(operator.add, self.steps, outer.steps)))
 
 
 class Matrix(NamedTuple):
-    # A position among the call's arrays, the name of a part of the workspace, or None for a fixed address.
-    array: int | str | None
+    array: int  # Which of the script's pointers it is found from.
     dtype: str
     shape: tuple[int, int]
-    strides: tuple[int, int]  # In bytes, as are the rest.
+    strides: tuple[int, int]  # In bytes, as are the offset and the steps.
     offset: int = 0
-    steps: tuple[int, ...] = _STILL  # How far it moves with each counter.
+    steps: Steps = _STILL
+    # For each axis: whether it ends with the block's last row, and so is shorter by the padding.
+    ragged: tuple[bool, bool] = (False, False)
+    is_cold: bool = False  # Whether it is cut from an array that is too large to stay in the cache.
 
     @property
     def item(self) -> int:
@@ -39,26 +59,29 @@ class Matrix(NamedTuple):
 
     @property
     def T(self) -> "Matrix":
-        array, dtype, shape, strides, offset, steps = self
-        return Matrix(array, dtype, shape[::-1], strides[::-1], offset, steps)
+        array, dtype, shape, strides, offset, steps, ragged, is_cold = self
+        return Matrix(array, dtype, shape[::-1], strides[::-1], offset, steps, ragged[::-1], is_cold)
 
     def is_dense(self, axis: int) -> bool:
         return self.strides[axis] == self.item or self.shape[axis] == 1
 
     def moved(self, span: Span, stride: int) -> "Matrix":
         """The same view, `stride` bytes further on for each index before the span."""
-        array, dtype, shape, strides, offset, steps = self
+        array, dtype, shape, strides, offset, steps, ragged, is_cold = self
         if span.steps != _STILL:
             steps = tuple([own + step * stride for own, step in zip(steps, span.steps, strict=True)])
-        return Matrix(array, dtype, shape, strides, offset + span.start * stride, steps)
+        return Matrix(array, dtype, shape, strides, offset + span.start * stride, steps, ragged, is_cold)
 
     def rows(self, span: Span) -> "Matrix":
-        return self.moved(span, self.strides[0]).shaped(span.length, self.shape[1])
+        return self.T.columns(span).T
 
     def columns(self, span: Span) -> "Matrix":
-        return self.moved(span, self.strides[1]).shaped(self.shape[0], span.length)
+        array, dtype, (rows, columns), strides, offset, steps, ragged, is_cold = self.moved(
+            span, self.strides[1]
+        )
+        ragged = ragged[0], ragged[1] and span.start + span.length == columns
+        return Matrix(array, dtype, (rows, span.length), strides, offset, steps, ragged, is_cold)
 
-    def shaped(self, rows: int, columns: int) -> "Matrix":
-        """With the same start and strides. This cuts padding off, or broadcasts along a stride of 0."""
-        array, dtype, _, strides, offset, steps = self
-        return Matrix(array, dtype, (rows, columns), strides, offset, steps)
+    def broadcast(self, rows: int, columns: int) -> "Matrix":
+        down, across = (stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=(rows, columns), strides=(down, across))

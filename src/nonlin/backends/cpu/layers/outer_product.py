@@ -15,7 +15,7 @@ from nonlin.backends.cpu.targets import Target
 from nonlin.backends.work import Access, Argument
 
 _TALLEST = 8  # Each row of a tile takes a general register for its pointer.
-STAGED_DEPTH = 384  # The most that a product with a staged strip may have.
+MOST_DEPTH = 384  # A longer sum would be less accurate than a matrix library's, and must come in pieces.
 
 
 def widest(target: Target) -> int:
@@ -41,19 +41,21 @@ class _Strip(NamedTuple):
 class OuterProduct(Product):
     """c's columns go in *panels* of `width` vectors.
 
-    Only a product of one panel may be `ragged`, which says that its last vector is not full.
+    Only a product of one panel may be `partial`, which says that its last vector is not full.
     """
 
     width: int
-    ragged: bool
+    partial: bool
     # If set, a is too large to be in the cache, and what lies this many rows further down is fetched early.
     rows_ahead: int
     staging: Staging
+    # Whether `start` is a running total. If so it is added last, which spares the terms its rounding.
+    accumulates: bool
 
     def emit(self, code: Function, target: Target) -> None:
         at = ProductArguments(code, target, self)
         tallest = min((target.registers - self.width - 1) // self.width, _TALLEST)
-        numbers = 0 if self.staging is Staging.NONE else _TALLEST * STAGED_DEPTH
+        numbers = 0 if self.staging is Staging.NONE else _TALLEST * MOST_DEPTH
         row, stack = code.variable(0), code.allocate(f"[{numbers} x {at.vectors.scalar}]")
         for height in tallest, 4, 2, 1:
             with code.repeat(lambda height=height: row.get() + height <= at.rows):  # type: ignore[misc]
@@ -69,7 +71,7 @@ class OuterProduct(Product):
         code, item, origin = at.code, self.precision.bits // 8, at.code.integer(0)
         dense, staged = self.a._replace(access=Access.DENSE), at.sums._replace(access=Access.UNIFORM)
         if self.staging is Staging.BY_ROW:
-            places = [stack + i * STAGED_DEPTH * item for i in range(len(rows))]
+            places = [stack + i * MOST_DEPTH * item for i in range(len(rows))]
             with code.loop(0, at.depth, at.vectors.lanes) as index:
                 count = code.smaller(at.depth - index, at.vectors.lanes)
                 for row, place in zip(rows, places, strict=True):
@@ -85,16 +87,21 @@ class OuterProduct(Product):
     def _tile(self, at: ProductArguments, strip: _Strip, rows: list[Value], column: Value) -> None:
         code, vectors, lanes = at.code, at.vectors, at.vectors.lanes
         places: list[tuple[Value, Value | None]] = [(column + i * lanes, None) for i in range(self.width)]
-        if self.ragged:
+        if self.partial:
             places[-1] = places[-1][0], at.columns - places[-1][0]
 
         starts = [
             stream(vectors, self.start, at.start + row * at.start_down, at.start_across) for row in rows
         ]
-        sums = [[code.variable(start.load(*place)) for place in places] for start in starts]
+        sums = [
+            [
+                code.variable(vectors.constant(0.0) if self.accumulates else start.load(*place))
+                for place in places
+            ]
+            for start in starts
+        ]
         ahead = code.variable(at.a + (rows[0] + self.rows_ahead) * at.a_down)
-        first = stream(vectors, self.b, at.b, at.b_across)
-        b_row = code.variable(first.pointer + column * first.stride)
+        b_row = code.variable(at.b + column * at.b_pitch)
         with code.loop(0, at.depth, turns=200) as turn:
             b = stream(vectors, self.b, b_row.get(), at.b_across)
             terms = [b.load(code.integer(i * lanes), count) for i, (_, count) in enumerate(places)]
@@ -111,4 +118,6 @@ class OuterProduct(Product):
         for row, own in zip(rows, sums, strict=True):
             c = stream(vectors, at.sums, at.c + row * at.c_down)
             for (index, count), total in zip(places, own, strict=True):
+                if self.accumulates:
+                    total.set(code.binary("fadd", c.load(index, count), total.get()))
                 c.store(index, total.get(), count)

@@ -1,7 +1,7 @@
 """What the two kernels for c = start + a @ b share: their signature, and how they are called.
 
 Their arrays are a, b, start and c, and `rows` and `columns` are c's. The depth, the length of each sum, comes
-as a fifth pointer. `start` may be c itself.
+as a fifth pointer, whose row stride is b's pitch (see `calls.multiply`). `start` may be c itself.
 """
 
 from dataclasses import dataclass
@@ -31,8 +31,8 @@ class ProductArguments:
         pointers, self.rows, self.columns, row_strides, column_strides = code.arguments
         self.a, self.b, self.start, self.c = (pointers.word(i).load("ptr") for i in range(4))
         self.depth = pointers.word(4).load()
-        self.a_down, self.b_down, self.start_down, self.c_down = (
-            row_strides.word(i).load() for i in range(4)
+        self.a_down, self.b_down, self.start_down, self.c_down, self.b_pitch = (
+            row_strides.word(i).load() for i in range(5)
         )
         self.a_across, self.b_across, self.start_across = (column_strides.word(i).load() for i in range(3))
         self.sums = Argument(signature.precision.name, Access.DENSE)

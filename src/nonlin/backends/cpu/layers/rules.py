@@ -1,101 +1,112 @@
-"""The fixed rules for how layers are run. Whatever affects rounding depends on shapes and dtypes alone."""
+"""Fixed rules for how a script is cut up. Whatever affects rounding depends on shapes and dtypes alone."""
 
-import itertools
-import platform
-import sys
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from nonlin.backends.cpu.layers.blocks import block_rows, rounded_up
-from nonlin.backends.cpu.layers.script import Script
-from nonlin.backends.cpu.layers.task import Goal, LayerMatrices, Task
-from nonlin.backends.cpu.targets import host_features
-from nonlin.backends.layouts import Shape
-from nonlin.graph.extent import Extent
-from nonlin.graph.program import Role
+from nonlin.backends.cpu.layers import outer_product
+from nonlin.backends.cpu.layers.interpreter import Header
+from nonlin.backends.cpu.layers.part import evened, rounded_up
+from nonlin.backends.cpu.targets import Target
+from nonlin.backends.layouts import ITEM_BYTES, Layout
+from nonlin.graph.network.graph import NetworkGraph
 
-SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
-_MEDIUM = 600_000
+_SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
+_NARROW = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
+BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several layers or onto the tape.
+CACHED_BYTES = 128 << 10  # A larger matrix is taken to come from beyond the second-level cache.
+
+_MEDIUM, _ROWS_IF_MEDIUM = 600_000, 256
+_WIDEST_IN_TRAINING = 2048  # Units. The backward pass must fit in the workspace if the forward pass does.
 _WORTH_A_THREAD = 400_000  # Multiplications: some microseconds, beside which sharing out is cheap.
-_WORTH_SHARING_LAYERS = 10_000_000  # Multiplications in a forward pass.
 _MOST_UNITS = 768  # In one tile of a wide layer.
 _SLAB_ELEMENTS = 1 << 18
-_MATRIX_FEATURES = {"bfloat16": {"avx512bf16", "amx-bf16", "bf16"}, "float16": {"amx-fp16"}}
+# Each tile has partial sums of its own, whatever the number of threads. Many would take long to add up, but
+# a tile of very many rows would add too many blocks in a row to be accurate.
+_USUAL_TILES, _FEWEST_TILE_ROWS, _MOST_TILE_ROWS = 16, 128, 2048
 
 
-def has_few_rows(layers: Sequence[LayerMatrices], rows: int) -> bool:
+def is_small(weights: int, largest_layer: int) -> bool:
+    return weights <= _SMALL or largest_layer <= _NARROW
+
+
+class Size(NamedTuple):
+    weights: int
+    largest: int  # The weights of the largest layer.
+    widest: int  # The units of the widest batch.
+    row_multiplications: int
+    first: Layout  # The first weight.
+    is_one_layer: bool
+
+    @property
+    def is_small(self) -> bool:
+        return is_small(self.weights, self.largest)
+
+    @property
+    def is_by_column(self) -> bool:
+        return min(self.first.shape) > 1 and abs(self.first.strides[0]) < abs(self.first.strides[1])
+
+
+def is_one_script(graph: NetworkGraph, size: Size, rows: int) -> bool:
+    """Whether each block of rows should go through the whole graph."""
+    if graph.keeps or graph.given or graph.totals:
+        return size.is_small and size.widest <= _WIDEST_IN_TRAINING
+    return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows >= _ROWS_IF_MEDIUM)
+
+
+def has_few_rows(size: Size, rows: int) -> bool:
     """Whether a vector's lanes are better spent on units than on rows.
 
     With 16-bit weights that holds for more rows, since a vector of them is widened as quickly as one is.
     """
-    if sum(layer.size for layer in layers) <= SMALL:
-        return rows <= 4
-    return rows <= (24 if layers[0].weights[0].item == 2 else 12)
+    if size.is_small:
+        return rows <= (24 if size.is_one_layer and size.is_by_column else 4)
+    return rows <= (24 if ITEM_BYTES[size.first.dtype] == 2 else 12)
 
 
-def runs_as_one(script: Script, task: Task, layers: Sequence[LayerMatrices], rows: int, threads: int) -> bool:
-    """Whether one script serves the whole chain. If not, it is run layer by layer."""
-    programs = [layer.layer.program for layer in layers]
-    for program in programs:
-        if program.results[0].extent != Extent.ELEMENT:
-            return False
-        if any(operand.role not in (Role.INPUT, Role.PARAMETER) for operand in program.operands):
-            return False
-    size = sum(layer.size for layer in layers)
-    if size <= SMALL:
-        return True
-    if task.goal in (Goal.VALUE_AND_TAPE, Goal.GRADIENTS) or any(program.rowwise for program in programs):
-        return False
-    return len(layers) == 1 or (size <= _MEDIUM and rows >= 64 * threads)
+def tiling(
+    size: Size, target: Target, lanes: int, rows: int, units: int, has_totals: bool, threads: int
+) -> Header:
+    """`units` is 0 unless the graph is one layer, whose units can then be shared among tiles too."""
+    few = has_few_rows(size, rows)
+    height = rows if few else _block_rows(target, lanes, rows, BLOCK_BYTES)
+    padding = 1 if few else lanes
+    if has_totals:
+        tile_rows = min(max(-(-rows // _USUAL_TILES), _FEWEST_TILE_ROWS), _MOST_TILE_ROWS)
+        return Header(rows, rounded_up(evened(rows, rounded_up(tile_rows, height)), height), height, padding)
+    if not units or (size.is_small and units <= _MOST_UNITS):
+        return Header(rows, height, height, padding, 1, units)
 
+    # Each tile of a wide layer packs its own rows and reads its own weights, so large tiles are cheapest.
+    # But all threads should finish together.
+    heights = [rows] if few else [_block_rows(target, lanes, rows, most) for most in (1024, 512, 256)]
+    fewest, step = (-(-units // (8 * _MOST_UNITS)), 4 * lanes) if few else (-(-units // _MOST_UNITS), 12)
+    widths = [rounded_up(-(-units // count), step) for count in range(fewest, fewest + threads)]
 
-def trains_as_one(weights: int, rows: int) -> bool:
-    """Whether a recorded training step is one script each way, if it can be.
-
-    Threads share that script's backward pass only from 512 rows, but they share a single layer's from far
-    fewer. With this much work, going layer by layer costs one thread little.
-    """
-    return rows >= 512 or weights * rows < _WORTH_SHARING_LAYERS
-
-
-def tile_shape(script: Script, layer: LayerMatrices, rows: int, threads: int) -> tuple[int, int]:
-    """The rows and units of a tile of one wide layer.
-
-    Each tile transposes its own rows and reads its own weights, so large tiles are cheapest. But all threads
-    should finish together.
-    """
-    few = has_few_rows([layer], rows)
-    heights = [rows] if few else [block_rows(script, rows, size) for size in (1024, 512, 256)]
-    fewest = -(-layer.units * len(layer.weights) // (8 * _MOST_UNITS if few else _MOST_UNITS))
-    step = 4 * script.lanes if few else 12
-    widths = [rounded_up(-(-layer.units // count), step) for count in range(fewest, fewest + threads)]
-
-    def time(shape: tuple[int, int]) -> int:
-        """In multiplications. Transposing a number costs about 16, and fetching a weight about 8."""
-        height, width = shape
-        tiles = -(-rows // height) * -(-layer.units // width)
+    def time(height: int, width: int) -> int:
+        """In multiplications. Packing a number costs about 16, and fetching a weight about 8."""
+        tiles = -(-rows // height) * -(-units // width)
         return -(-tiles // threads) * (height * width + 16 * height + 8 * width)
 
-    return min(itertools.product(heights, widths), key=time)
+    _, height, width = min([(time(height, width), height, width) for height in heights for width in widths])
+    return Header(rows, height, height, padding, -(-units // width), width)
 
 
-def tiles_per_thread(multiplications: int) -> int:
-    """For tiles of this many multiplications each."""
-    return -(-_WORTH_A_THREAD // multiplications)
+def _block_rows(target: Target, lanes: int, rows: int, most_bytes: int) -> int:
+    """The rows in each block, if a unit's values for a block take at most so many bytes.
 
-
-def slab_rows(weights: Sequence[Shape], threads: int) -> int:
-    """How many rows go through the layers together, when each layer is a launch of its own."""
-    return max(256 if threads <= 4 else 1024, _SLAB_ELEMENTS // max(shape[0] or 1 for shape in weights))
-
-
-def matrix_units_are_quicker(dtype: str, rows: int) -> bool:
-    """Whether the processor has instructions for 16-bit products, and there are enough rows to use them."""
-    return (
-        rows >= 12 and dtype in _MATRIX_FEATURES and not _MATRIX_FEATURES[dtype].isdisjoint(host_features())
+    They are evened out, so that the last block is not nearly empty.
+    """
+    vectors, panel = (
+        evened(-(-rows // lanes), most_bytes * 8 // target.vector_bits),
+        outer_product.widest(target),
     )
+    return (rounded_up(vectors, panel) if vectors > panel else vectors) * lanes
 
 
-def accelerate_is_quicker(dtype: str, weights: int) -> bool:
-    """Whether Apple's library has a matrix unit for this product, which only that library can use."""
-    is_apples = sys.platform == "darwin" and platform.machine() == "arm64"
-    return is_apples and dtype in ("float32", "float64") and weights > SMALL
+def tiles_per_thread(size: Size, header: Header) -> int:
+    rows = max(header.tile_rows, 8)  # With fewer, the time goes in reading the weights.
+    return -(-_WORTH_A_THREAD * header.unit_tiles // (size.row_multiplications * rows))
+
+
+def slab_rows(widest: int, threads: int) -> int:
+    """How many rows go through the layers together, when each layer is a launch of its own."""
+    return max(256 if threads <= 4 else 1024, _SLAB_ELEMENTS // (widest or 1))

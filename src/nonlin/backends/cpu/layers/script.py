@@ -1,118 +1,258 @@
-"""Writes a script: the kernel calls that each tile of a job makes. `interpreter.py` has the format."""
+"""A network graph's script: where its arrays lie, its parts, and the jobs for any number of rows."""
 
 import array
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from nonlin.backends.cpu.driver import job_words
-from nonlin.backends.cpu.kernels import Kernel
-from nonlin.backends.cpu.layers import interpreter
-from nonlin.backends.cpu.layers.matrix import COUNTERS, Matrix, Span
+from nonlin.backends.cpu.driver import MOST_ARRAYS, job_words
+from nonlin.backends.cpu.layers import calls, interpreter, rules
+from nonlin.backends.cpu.layers.block import Block
+from nonlin.backends.cpu.layers.interpreter import BLOCK_CASES, FIRST_ARRAY, Header
+from nonlin.backends.cpu.layers.lowering import Lowering
+from nonlin.backends.cpu.layers.matrix import Counter, Matrix, Span, moving
+from nonlin.backends.cpu.layers.part import Part, rounded_up
 from nonlin.backends.cpu.layers.workspace import SLOT_BYTES
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.layouts import Layout
+from nonlin.backends.layouts import ITEM_BYTES, Layout, Shape, dense_strides, precision_of
 from nonlin.backends.planner import NO_ARRAY, Plan, Source
-from nonlin.graph.precision import Precision
+from nonlin.graph.network.graph import NetworkGraph
+from nonlin.graph.network.nodes import ADD, APPLIED, PRODUCT, Kind, is_batch, kind_of
+from nonlin.graph.network.shapes import widths
+from nonlin.graph.nodes import Node
+from nonlin.graph.program import Role
 
-_CACHE_LINE = 64
+# The *tape* is one array with all that a script keeps for its backward pass, block by block. Only that pass
+# can read it, so it is given a dtype that no other result has.
+TAPE = "int32"
 
-Cut: TypeAlias = tuple[int, int]  # A length, and that of the pieces that it is cut into.
+
+def as_rows(layout: Layout) -> Layout | None:
+    """A batch with two axes, or None if its rows are not evenly spaced."""
+    rows, down = 1, 0
+    for size, stride in zip(layout.shape[-2::-1], layout.strides[-2::-1], strict=True):
+        if size != 1:
+            if rows > 1 and stride != rows * down:
+                return None
+            rows, down = rows * size, down if rows > 1 else stride
+    return Layout((rows, layout.shape[-1]), (down, layout.strides[-1]), layout.dtype)
 
 
-def _pieces(cut: Cut, counter: int, first_apart: bool = False) -> Iterator[tuple[Span, int]]:
-    """Runs of equally long pieces, each with its number of turns."""
-    size, step = cut
-    start = 0
-    for turns in (min(size // step, 1), max(size // step - 1, 0)) if first_apart else (size // step,):
-        if turns:
-            steps = tuple([step * (number == counter and turns > 1) for number in range(COUNTERS)])
-            yield Span(start, step, steps), turns
-            start += turns * step
-    if start < size:
-        yield Span(start, size - start), 1
+class Jobs(NamedTuple):
+    """If there is a second, the first gives partial sums in place of the totals, for the second to add up."""
+
+    first: Plan[Schedule]
+    second: Plan[Schedule] | None
 
 
 class Script:
-    """The body of a `for` over `tiles` or `loop` is written once for each length that its pieces have."""
+    """All that does not depend on the number of rows. A batch's layout has two axes, and any such number."""
 
-    def __init__(self, target: Target, precision: Precision) -> None:
-        self.target, self.precision = target, precision
-        self.lanes = target.vector_bits // precision.bits
-        self._words: list[int] = []
-        self._kernels: list[Kernel] = []
-        self._tiles, self._counters = 0, 2
-        self._sizes: dict[str, int] = {}  # Of each part of the workspace, in bytes.
-        self._in_workspace: list[tuple[int, str]] = []  # The words that are offsets into those parts.
+    def __init__(self, graph: NetworkGraph, layouts: Sequence[Layout], dtype: str, target: Target) -> None:
+        self.graph, self.dtype, self.target, self.precision = graph, dtype, target, precision_of(dtype)
+        self.lanes, self.item = target.vector_bits // self.precision.bits, self.precision.bits // 8
+        self.layouts = dict(zip(graph.operands, layouts, strict=True))
+        self.widths: dict[Node, int] = widths(graph, [layout.shape for layout in layouts])
+        weights = [layouts[i] for i in graph.weights]
+        products = [own for own in graph.operations if own.op != APPLIED]
+        self.size = rules.Size(
+            weights=sum(math.prod(own.shape) for own in weights),
+            largest=max(math.prod(own.shape) for own in weights),
+            widest=max(self.widths.values()),
+            first=weights[0],
+            is_one_layer=graph.layer is not None,
+            row_multiplications=sum(self._multiplications(own.op, own.arguments) for own in products),
+        )
+        self._arguments = len(layouts) + bool(graph.given)
+        self._batch_results = len(graph.results) - len(graph.totals)
+        self._totals = [self._layout_of_total(node.args[0]) for node in graph.totals]
+        # Where each total's partial sum starts among those of one tile, in bytes, and where the last ends.
+        sizes = (rounded_up(math.prod(own.shape), self.lanes) * self.item for own in self._totals)
+        self._starts = list(itertools.accumulate(sizes, initial=0))
+        self._parts: dict[tuple[int | bool, ...], Part] = {}
 
-    def tiles(self, outer: Cut, inner: Cut) -> Iterator[tuple[Span, Span]]:
-        """A double loop whose turns threads share."""
-        for (first, across), (second, down) in itertools.product(_pieces(outer, 0), _pieces(inner, 1)):
-            start = len(self._words)
-            self._words += [across * down, down, 0]
-            yield first, second
-            self._words[start + 2] = len(self._words) - start
-            self._tiles += across * down
+    def _multiplications(self, op: str, arguments: Sequence[Node]) -> int:
+        if op == PRODUCT:
+            return math.prod(self.layouts[arguments[1]].shape)
+        return math.prod(self.layouts[arguments[0]].shape) * (len(arguments) // 2)
 
-    def loop(self, cut: Cut, first_apart: bool = False) -> Iterator[Span]:
-        """With `first_apart`, the first piece comes alone, so that it can start what the others add to."""
-        counter = self._counters
-        self._counters += 1
-        for span, turns in _pieces(cut, counter, first_apart):
-            start = len(self._words)
-            yield span
-            if turns > 1:
-                self._words += [interpreter.REPEAT, counter, turns, len(self._words) - start]
-        self._counters -= 1
+    def _layout_of_total(self, like: Node) -> Layout:
+        """A weight's gradient is in that weight's order, as an optimiser will read the two side by side."""
+        shape, strides, _ = self.layouts[like]
+        dtype = self.precision.name if kind_of(like) is Kind.PARAMETER else self.dtype
+        return Layout.of_elements(shape, dense_strides(shape, strides), dtype)
 
-    def scratch(self, name: str, dtype: str, shape: tuple[int, int], strides: tuple[int, int]) -> Matrix:
-        """A matrix in the workspace. Those with one name share their memory."""
-        size = max(length * stride for length, stride in zip(shape, strides, strict=True))
-        self._sizes[name] = max(self._sizes.get(name, 0), -(-size // _CACHE_LINE) * _CACHE_LINE)
-        return Matrix(name, dtype, shape, strides)
+    @functools.cached_property
+    def can_be_written(self) -> bool:
+        """Whether every argument of a program is a whole block, a number, or one value for each unit."""
+        for _, arguments, _, program, _ in self.graph.operations:
+            if program:
+                units = max(self.widths[node] for node in arguments if is_batch(node))
+                shapes = [self.layouts[node].shape for node in arguments if not is_batch(node)]
+                roles = {operand.role for operand in program.operands}
+                if not program.keepdims or not roles <= {Role.INPUT, Role.PARAMETER, Role.NOISE}:
+                    return False
+                if any(shape not in ((), (1,), (units,)) for shape in shapes):
+                    return False
+        arrays = FIRST_ARRAY + self._arguments + len(self.graph.results) + 1
+        is_computed = not self.layouts.keys() & self.graph.results and {*self.graph.given}.isdisjoint(
+            self.graph.results
+        )
+        return is_computed and arrays <= MOST_ARRAYS and 0 not in self.widths.values()
 
-    def call(
-        self,
-        kernel: Kernel,
-        matrices: Sequence[Matrix],
-        shape: tuple[int, int],
-        row_strides: Sequence[int],
-        column_strides: Sequence[int],
-    ) -> None:
-        self._kernels.append(kernel)
-        words = self._words
-        words += [kernel.code.address, len(matrices), *shape]
-        for matrix in matrices:
-            if isinstance(matrix.array, str):
-                self._in_workspace.append((len(words) + 1, matrix.array))
-                base = interpreter.WORKSPACE
-            else:
-                base = interpreter.NULL if matrix.array is None else interpreter.FIRST_ARRAY + matrix.array
-            words += [base, matrix.offset, *matrix.steps]
-        words += [*row_strides, *column_strides]
+    def tape_layout(self, rows: int) -> Layout:
+        few = rules.has_few_rows(self.size, rows)
+        length = self._tape_width(few) * (rows if few else rounded_up(rows, self.lanes)) * self.item
+        return Layout((length // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
 
-    def plan(self, operands: int, buffers: list[Layout], tiles_per_thread: int) -> Plan[Schedule] | None:
-        """The finished script as a job, or None if it does not fit in the workspace."""
-        if sum(self._sizes.values()) > SLOT_BYTES:
+    def _tape_width(self, few: bool) -> int:
+        kept = self.graph.keeps or self.graph.given
+        return sum(rounded_up(self.widths[node], self.lanes if few else 1) for node in kept)
+
+    def jobs(self, batch_shape: Shape, threads: int) -> Jobs | None:
+        """For batches with these axes before their units. None if a block would not fit in the workspace."""
+        graph, rows = self.graph, math.prod(batch_shape)
+        units = self.widths[graph.results[0]] if graph.layer else 0
+        header = rules.tiling(self.size, self.target, self.lanes, rows, units, bool(graph.totals), threads)
+        if (parts := self._parts_for(header, units)) is None:
             return None
-        starts = dict(zip(self._sizes, itertools.accumulate(self._sizes.values(), initial=0), strict=False))
-        words = array.array("q", self._words)
-        for position, name in self._in_workspace:
-            words[position] += starts[name]
-        sources = [Source(NO_ARRAY)] * interpreter.FIRST_ARRAY + [
-            *map(Source, range(operands + len(buffers)))
+        buffers = [self._layout_of_result(node, batch_shape) for node in graph.results[: self._batch_results]]
+        sources = list(_whole_arrays(self._arguments + len(buffers)))
+        count, second = -(-rows // header.tile_rows), None
+        if graph.totals and (count > 1 or self.dtype != self.precision.name):
+            sources += [Source(len(sources), start) for start in self._starts[:-1]]
+            buffers.append(
+                Layout((count * self._starts[-1] // self.item,), (self.item,), self.precision.name)
+            )
+            adder = [self._adder(count)] * len(BLOCK_CASES)
+            second = self._plan(
+                Header(1, 1, 1, 1), adder, _whole_arrays(1 + len(self._totals)), self._totals, 1
+            )
+        else:
+            buffers += [self.tape_layout(rows)] if graph.keeps else self._totals
+            sources = list(_whole_arrays(self._arguments + len(buffers)))
+        return Jobs(
+            self._plan(header, parts, sources, buffers, rules.tiles_per_thread(self.size, header)), second
+        )
+
+    def _layout_of_result(self, node: Node, batch_shape: Shape) -> Layout:
+        layer, shape = self.graph.layer, (*batch_shape, self.widths[node])
+        dtype = self.precision.name if layer and layer.unrounded else self.dtype
+        strides = [ITEM_BYTES[dtype]]
+        if layer and layer.by_column:
+            return Layout(shape, (strides[0], strides[0] * shape[0]), dtype)
+        for size in shape[:0:-1]:
+            strides.insert(0, strides[0] * size)
+        return Layout(shape, tuple(strides), dtype)
+
+    def _parts_for(self, header: Header, units: int) -> list[Part | None] | None:
+        rows, tile_rows, height, lanes, unit_tiles, tile_units = header
+        last_start, parts = (rows - 1) // height * height, list[Part | None]()
+        for has_last_units, is_first, is_short in BLOCK_CASES:
+            if is_short:
+                occurs = rows % height and is_first == (last_start % tile_rows == 0)
+            else:
+                occurs = rows >= height if is_first else min(rows, tile_rows) >= 2 * height
+            if not occurs or not (has_last_units or unit_tiles > 1):
+                parts.append(None)
+                continue
+            own_units = units - (unit_tiles - 1) * tile_units if has_last_units else tile_units
+            columns = rounded_up(rows % height if is_short else height, lanes)
+            key = columns, lanes == 1, is_short, own_units, is_first or not self.graph.totals
+            part = self._parts.get(key) or self._parts.setdefault(key, self._part(rows, *key))
+            if part.scratch_bytes > SLOT_BYTES:
+                return None
+            parts.append(part)
+        return parts
+
+    def _part(self, rows: int, columns: int, few: bool, is_short: bool, units: int, is_first: bool) -> Part:
+        graph, block = self.graph, Block(Part(self.target, self.precision), columns, few, is_short)
+        operands = {
+            node: _as_matrix(node, layout, position)
+            for position, (node, layout) in enumerate(self.layouts.items())
+        }
+        results = [
+            _as_matrix(node, self._layout_of_result(node, (rows,)), position)
+            for position, node in enumerate(graph.results[: self._batch_results], self._arguments)
         ]
-        sources[interpreter.SCRIPT] = Source(NO_ARRAY, words.buffer_info()[0])
-        still = [0] * len(sources)
-        counting = [int(index == interpreter.TILE) for index in range(len(sources))]
+        for node, (shape, strides, _) in zip(graph.totals, self._totals, strict=True):
+            scale = ITEM_BYTES[self._totals[len(results) - self._batch_results].dtype]
+            layout = Layout(shape, tuple([s // scale * self.item for s in strides]), self.precision.name)
+            first = _as_matrix(node, layout, self._arguments + len(results))
+            results.append(first.moved(Span(0, 1, moving(Counter.TILE)), self._starts[-1]))
+        own_widths = self.widths
+        if graph.layer:  # A tile has only some of the units, of all but x.
+            is_cut = units < self.widths[graph.results[0]]
+            span, x = Span(0, units, moving(Counter.UNIT, is_cut)), graph.operands[0]
+            operands = {n: a if n is x or a.shape[0] == 1 else a.rows(span) for n, a in operands.items()}
+            results = [matrix.rows(span) for matrix in results]
+            own_widths = dict.fromkeys(own_widths, units)
+        Lowering(block, own_widths, operands, self._tape(block), is_first).write(graph, results, self.dtype)
+        return block.part
+
+    def _tape(self, block: Block) -> dict[Node, Matrix]:
+        position = self._arguments - 1 if self.graph.given else self._arguments + len(self.graph.results)
+        name, found = self.precision.name, {}
+        start = Matrix(FIRST_ARRAY + position, name, (0, 0), (0, 0))
+        start = start.moved(block.rows, self._tape_width(block.few) * self.item)
+        for node in self.graph.keeps or self.graph.given:
+            units = self.widths[node]
+            found[node] = start._replace(shape=(units, block.columns), strides=block.strides(units, name))
+            length = rounded_up(units, self.lanes if block.few else 1) * block.columns
+            start = start.moved(Span(length, 0), self.item)
+        return found
+
+    def _adder(self, count: int) -> Part:
+        """Adds the upper half of the partial sums to the lower until one is left, which rounds least."""
+        if part := self._parts.get(key := (count,)):
+            return part
+        part, size, name = Part(self.target, self.precision), self._starts[-1], self.precision.name
+
+        def flat(position: int, dtype: str, length: int, offset: int = 0) -> Matrix:
+            return Matrix(FIRST_ARRAY + position, dtype, (1, length), (0, ITEM_BYTES[dtype]), offset)
+
+        while half := count // 2:
+            count -= half
+            lower, upper = (flat(0, name, half * size // self.item, at) for at in (0, count * size))
+            calls.evaluate(part, ADD, [lower, upper], [lower])
+        for position, (layout, start) in enumerate(zip(self._totals, self._starts, strict=False), 1):
+            length = math.prod(layout.shape)
+            calls.copy(part, flat(0, name, length, start), flat(position, layout.dtype, length))
+        return self._parts.setdefault(key, part)
+
+    def _plan(
+        self,
+        header: Header,
+        parts: Sequence[Part | None],
+        arrays: Sequence[Source],
+        buffers: list[Layout],
+        tiles_per_thread: int,
+    ) -> Plan[Schedule]:
+        words = array.array("q", [*header, *[part.words.buffer_info()[0] if part else 0 for part in parts]])
+        sources = [Source(NO_ARRAY, words.buffer_info()[0]), *[Source(NO_ARRAY)] * (FIRST_ARRAY - 1), *arrays]
+        tiles, still = -(-header.rows // header.tile_rows) * header.unit_tiles, [0] * len(sources)
+        counting = still.copy()
+        counting[interpreter.TILE] = 1
+        axes = [(1, still, 1, still), (tiles, still, 1, counting)]
         job = job_words(
-            interpreter.interpreter(self.target),
-            [source.offset for source in sources],
-            [(1, still, 1, still), (self._tiles, still, 1, counting)],
-            tiles_per_thread,
+            interpreter.interpreter(self.target), [s.offset for s in sources], axes, tiles_per_thread
         )
-        schedule = Schedule(
-            (words, self._kernels), array.array("q", job).tobytes(), self._tiles, {}, tiles_per_thread
-        )
+        schedule = Schedule((words, parts), array.array("q", job).tobytes(), tiles, {}, tiles_per_thread)
         return Plan(schedule, self.precision, 0, sources, buffers, {})
+
+
+@functools.lru_cache(maxsize=64)
+def _whole_arrays(count: int) -> tuple[Source, ...]:
+    return tuple(map(Source, range(count)))
+
+
+def _as_matrix(node: Node, layout: Layout, position: int) -> Matrix:
+    """A batch as (units, rows), a weight as it is, and anything else as one column."""
+    shape, strides = (*layout.shape, 1, 1), (*layout.strides, 0, 0)
+    matrix = Matrix(FIRST_ARRAY + position, layout.dtype, (shape[0], shape[1]), (strides[0], strides[1]))
+    if is_batch(node):
+        return matrix.T
+    return matrix._replace(is_cold=math.prod(shape) * matrix.item > rules.CACHED_BYTES)

@@ -1,4 +1,4 @@
-"""A *step* is a call with no arguments, which reads and writes the same arrays each time."""
+"""A *bound call* has no arguments, and reads and writes the same arrays each time."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,13 +11,13 @@ from nonlin.backends import selection
 from nonlin.backends.planner import Call
 from nonlin.graph.program import Program
 
-Step: TypeAlias = Callable[[], object]
+BoundCall: TypeAlias = Callable[[], object]
 
 
 @selection.chooses_path
 def bound_program(
     program: Program, operands: Sequence[Array], axis: int | None, outs: Sequence[Array]
-) -> Step:
+) -> BoundCall:
     """The first operand gives the dtype. No result may be a parameter's gradient."""
     if (target := selection.cpu_target()) is None:
         return functools.partial(execute, prepare(program, operands, axis), outs)

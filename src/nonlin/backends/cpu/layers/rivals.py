@@ -1,0 +1,45 @@
+"""Where nonlin's product has been measured to beat a matrix library's. Nothing is timed.
+
+With many rows a good library is at the processor's limit, so everything else is left to it.
+"""
+
+from nonlin.backends.cpu.layers.rules import Size
+from nonlin.backends.cpu.targets import Target, host_features
+
+ROWS_FOR_MATRIX_INSTRUCTIONS = 12  # With fewer, those for 16-bit products are no help.
+_WORTH_HANDING_OVER = 5_000_000  # Multiplications, beside which the way through Python is cheap.
+_THIN, _MANY_ROWS = 16, 4096
+_MATRIX_FEATURES = {"bfloat16": {"avx512bf16", "amx-bf16"}, "float16": {"amx-fp16", "avx512fp16"}}
+
+
+def is_measured(target: Target) -> bool:
+    return target.is_x86 and target.vector_bits >= 256
+
+
+def is_amd_with_avx512(target: Target) -> bool:
+    return target.tuning.startswith("znver") and target.vector_bits == 512
+
+
+def has_matrix_instructions(dtype: str) -> bool:
+    """Whether the processor has special instructions for products of this 16-bit type."""
+    return not _MATRIX_FEATURES[dtype].isdisjoint(host_features())
+
+
+def few_rows(is_by_column: bool) -> int:
+    """A library repacks the weights at each call, which up to so many rows cannot repay."""
+    return 12 if is_by_column else 32
+
+
+def beats_library(target: Target, size: Size, rows: int, is_half_rate: bool = False) -> bool:
+    """For float32 and float64. A library may be known to reach only half of this processor's rate."""
+    outputs, inputs = size.first.shape
+    if size.is_one_layer and rows * size.weights >= _WORTH_HANDING_OVER:
+        if outputs < _THIN:  # A library is poor at this shape, unless there are hardly any inputs either.
+            return inputs >= _THIN and not (rows == 1 and size.is_by_column)
+    elif size.is_small:
+        return not (size.is_one_layer and max(outputs, inputs) < _THIN and rows >= _MANY_ROWS)
+    if not is_measured(target) or (rows == 1 and size.is_by_column):
+        return False
+    if is_half_rate or (is_amd_with_avx512(target) and not size.is_by_column):
+        return True
+    return rows <= few_rows(size.is_by_column)
