@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nonlin.torch import gains
+from nonlin.torch.acceleration import gains
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,10 @@ def seeded():
 @pytest.fixture
 def any_size(monkeypatch):
     """Accelerated modules take even the smallest call, on any processor."""
-    for name in "_ELEMENTS", "_ELEMENTS_IF_SLOW", "_MULTIPLICATIONS", "_NARROW":
+    for name in "_ELEMENTS", "_ELEMENTS_IF_SLOW":
         monkeypatch.setattr(gains, name, 0)
-    monkeypatch.setattr(gains, "trains_faster", lambda rows, weights: True)
-    monkeypatch.setattr(gains, "library_is_as_quick", lambda rows, itemsize: False)
+    # These are the rules that hold for a reason other than the amount of work.
+    others = gains.RULES[1:3]
+    monkeypatch.setattr(
+        gains, "RULES", [*others, (lambda products, target: True, lambda products: range(1, 10**9))]
+    )

@@ -59,6 +59,7 @@ def saved_by(function, *inputs):
 def calls_made(model, *inputs):
     """For each call that reaches nonlin: its number of layers, or 0 for an activation alone."""
     from nonlin.adapters.torch.layers import LAYERS  # Some tests must be the first to import the adapter.
+    from nonlin.torch.acceleration import activations
 
     kinds = type(nonlin.mish), type(nonlin.softmax), type(nonlin.glu).__base__
     elementwise, rowwise, gated = (
@@ -69,11 +70,12 @@ def calls_made(model, *inputs):
         elementwise as a,
         rowwise as b,
         gated as c,
-        mock.patch.object(LAYERS, "value", wraps=LAYERS.value) as d,
+        mock.patch.object(LAYERS, "differentiable", wraps=LAYERS.differentiable) as d,
+        mock.patch.object(activations, "evaluate", wraps=activations.evaluate) as e,
     ):
         model(*inputs)
-    return [len(call.args[0].layers) for call in d.call_args_list] + [0] * (
-        a.call_count + b.call_count + c.call_count
+    return [len(call.args[0].weights) for call in d.call_args_list] + [0] * (
+        a.call_count + b.call_count + c.call_count + e.call_count
     )
 
 

@@ -9,7 +9,7 @@ import pickle
 import re
 import runpy
 import weakref
-from functools import partial
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -19,12 +19,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
+import nonlin
 import nonlin.torch as nt
 from nonlin.torch.recognition import _FOREIGN
 
-from .references import kernel_calls, leaf, with_gradients
+from .references import calls_made, kernel_calls, leaf, with_gradients
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
@@ -57,12 +57,12 @@ def test_modules_and_functions_stay_what_they_were(caplog):
     expected = model(x)
     with caplog.at_level(logging.INFO, "nonlin"):
         assert nt.accelerate(model, more_memory=True) is model
-    assert kernel_calls(model, x) == 8
+    assert kernel_calls(model, x) == 6
     assert_close(model(x), expected)
     assert before == ([(m, type(m)) for m in model.modules()], repr(model), list(model.state_dict()))
     assert model[5].activation is F.gelu
     assert caplog.messages == [
-        "changed linear layers: 3, activations: 6, blocks: 1; left: 2 (nonlin.torch.report says why)"
+        "changed linear layers: 3, activations: 4, Sequentials: 1; left: 4 (report says why)"
     ]
 
 
@@ -102,7 +102,7 @@ class Doubled(nn.Mish):
 def test_what_is_left_alone():
     patched = nn.Mish()
     patched.forward = torch.neg
-    costly = [nn.Tanh(), nn.Sigmoid(), nn.LogSoftmax(0), nn.SiLU(inplace=True)]
+    costly = [nn.Tanh(), nn.Sigmoid(), nn.Tanhshrink(), nn.SiLU(inplace=True)]
     never = [Doubled(), patched, nn.Softplus(threshold=5), nn.ReLU(), nn.Identity()]
     model, x = nn.Sequential(*costly, *never), leaf(5)
     expected = model(x)
@@ -112,37 +112,139 @@ def test_what_is_left_alone():
     assert_close(model(x), expected)
 
 
-def test_a_held_function_still_takes_its_further_arguments():
-    class Choosy(Holder):
-        def forward(self, x):
-            return self.function(x, approximate="tanh") if self.function == F.gelu else self.function(x)
+class Variational(nn.Module):
+    """Ordinary code that a tracer would misread."""
 
-    x = torch.randn(4)
-    for function, calls in (F.gelu, 0), (partial(F.gelu, approximate="tanh"), 1):
-        model = nt.accelerate(Choosy(function))
-        assert_close(model(x), F.gelu(x, approximate="tanh"))
-        assert kernel_calls(model, x) == calls
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.function = nn.Linear(4, 4), nn.Linear(4, 4), partial(F.gelu, approximate="tanh")
+        self.child, self.kl = Holder(F.gelu), 0.0
 
+    @cached_property
+    def scale(self):
+        return float(self.a.weight.detach().sum())
 
-@pytest.mark.parametrize("inner", [True, False])
-def test_a_checkpoint_inside_or_around_the_holder_of_a_function(inner):
-    class Checkpointed(Holder):
-        def forward(self, x):
-            return checkpoint(super().forward, x, use_reentrant=False) if inner else super().forward(x)
-
-    x, model = leaf(5), nt.accelerate(Checkpointed(torch.sigmoid), more_memory=True)
-    run = model if inner else partial(checkpoint, model, use_reentrant=False)
-    assert_close(with_gradients(run, x), with_gradients(torch.sigmoid, x))
+    def forward(self, x):
+        assert self.child.function is F.gelu and self.function.keywords == {"approximate": "tanh"}
+        self.kl, outs = x.pow(2).mean(), []
+        outs += self.child(x)
+        return self.b(self.function(self.a(x) * F.elu(self.a(x)))) * self.scale + self.kl + len(outs)
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_users_forward_is_neither_read_nor_run():
+    fast, model = both(Variational())
+    assert fast.kl == 0 and "scale" not in vars(fast)
+    state = Variational().state_dict()
+    for own in fast, model:
+        own.load_state_dict(state)
+    for x in torch.randn(2, 3, 4):
+        fast.kl = 0.0
+        assert_close((fast(x), fast.kl), (model(x), model.kl))
+    assert kernel_calls(fast, x) == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_a_copy_is_accelerated_and_follows_its_own_settings(duplicate):
-    x, elu, holder = torch.randn(5), nt.accelerate(nn.ELU()), nt.accelerate(Holder(F.gelu))
-    other_elu, other_holder = duplicate(elu), duplicate(holder)
-    other_elu.alpha, holder.function = 0.5, torch.neg
-    assert_close((other_elu(x), elu(x), other_holder(x)), (F.elu(x, 0.5), F.elu(x), F.gelu(x)))
-    del elu, holder
-    assert kernel_calls(other_elu, x) == kernel_calls(other_holder, x) == 1
+    x, elu = torch.randn(5), nt.accelerate(nn.ELU())
+    other = duplicate(elu)
+    other.alpha = 0.5
+    assert_close((other(x), elu(x)), (F.elu(x, 0.5), F.elu(x)))
+    del elu
+    assert kernel_calls(other, x) == 1
+
+
+def from_attributes(module):
+    made = type(module).__new__(type(module))
+    vars(made).update(vars(module))
+    return made
+
+
+@pytest.mark.parametrize("keeps_original", [True, False])
+@pytest.mark.parametrize("then", [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+@pytest.mark.parametrize("duplicate", [copy.copy, from_attributes])
+def test_a_module_made_from_anothers_attributes_runs_itself(duplicate, then, keeps_original):
+    x, originals = torch.randn(5, 3), [nt.accelerate(m) for m in (nn.ELU(), nn.Linear(3, 3), mixed())]
+    elu, linear, sequential = map(duplicate, originals)
+    elu.alpha, linear._parameters = 0.5, {"weight": nn.Parameter(torch.eye(3)), "bias": None}
+    sequential._modules = {"only": nn.Tanh()}
+    if not keeps_original:
+        originals.clear()
+    for _ in range(2):
+        assert_close([then(m)(x) for m in (elu, linear, sequential)], [F.elu(x, 0.5), x, x.tanh()])
+    assert not originals or torch.equal(originals[0](x), nonlin.elu(x))
+
+
+@pytest.mark.parametrize("before", [True, False])
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        *(
+            (kind, "forward")
+            for kind in (nn.GELU, nn.Sequential, nn.Dropout, nn.Linear, nn.Identity, nn.Tanh)
+        ),
+        *((F, name) for name in ("linear", "gelu", "dropout", "silu")),
+        (torch, "tanh"),
+    ],
+)
+def test_patched_code_is_called(owner, name, before):
+    layers = nn.Linear(3, 4), nn.GELU(), nn.Dropout(), nn.Identity(), nn.Linear(4, 4), nn.Tanh(), nn.SiLU()
+    model, x, original = nn.Sequential(*layers).eval(), torch.randn(5, 3), getattr(owner, name)
+    fast = copy.deepcopy(model)
+    if not before:
+        assert calls_made(torch.no_grad()(nt.accelerate(fast)), x) == [2, 0]
+    with (
+        mock.patch.object(owner, name, wraps(original)(lambda *a, **k: original(*a, **k) + 1)),
+        torch.no_grad(),
+    ):
+        assert_close((nt.accelerate(fast) if before else fast)(x), model(x))
+    assert_close(fast(x), model(x))
+
+
+def test_a_foreign_module_that_holds_another_function():
+    module, x = load("transformers.activations").GELUActivation(), torch.randn(5)
+    assert kernel_calls(nt.accelerate(module), x) == 1
+    module.act = F.relu
+    assert_close(module(x), x.relu())
+
+
+@pytest.mark.parametrize(
+    "module", [nn.Softmax(-1), nn.Softmin(-1), nn.LogSoftmax(-1), nn.Softmax(0)], ids=repr
+)
+@pytest.mark.parametrize("width", [5, 40])
+def test_rows_with_infinities_get_pytorchs_values_and_gradients(module, width):
+    x = torch.randn(width, width)
+    x[0], x[1], x[2, 0], x[3, 1], x[4, 2] = -torch.inf, torch.inf, -torch.inf, torch.inf, torch.nan
+    x, fast = (x if module.dim else x.T.contiguous()).requires_grad_(), both(module)[0]
+    assert kernel_calls(fast, x) == 1
+    assert_close(with_gradients(fast, x), with_gradients(module, x), equal_nan=True)
+
+
+@torch.no_grad()
+def test_a_fused_softmax_of_a_row_that_is_all_masked():
+    fast, model = both(nn.Sequential(nn.Linear(3, 4), nn.Softmax(-1)))
+    fast[0].bias[:] = model[0].bias[:] = -torch.inf
+    assert (
+        calls_made(fast, x := torch.randn(9, 3)) == [1] and fast(x).isnan().all() and model(x).isnan().all()
+    )
+
+
+@pytest.mark.parametrize("module", [nn.Tanh(), nn.Sigmoid(), nn.Tanhshrink(), nn.LogSoftmax(0)], ids=repr)
+def test_an_input_that_pytorch_does_not_keep_may_be_overwritten(module):
+    def residual(activation, x):
+        x = x * 1
+        return x.add_(activation(x))
+
+    x, (fast, _) = leaf(5), both(module)
+    assert kernel_calls(fast, x) == 1
+    assert_close(*(with_gradients(partial(residual, own), x) for own in (fast, module)))
+
+
+def test_the_profiler_shows_each_call_that_is_taken():
+    model = nt.accelerate(nn.Sequential(nn.Linear(3, 4), nn.GELU(), nn.Mish(), nn.Linear(4, 2)))
+    with torch.profiler.profile() as profile:
+        model(torch.randn(5, 3))
+    names = {event.name for event in profile.events()}
+    assert {"nonlin::layers", "nonlin::mish", "nonlin::linear"} <= names and "aten::linear" not in names
 
 
 def test_a_parametrised_weight_and_its_copy():
@@ -274,7 +376,7 @@ def exported_graph(model, x, strict):
 def test_every_tool_records_the_originals_graph(graph):
     (fast, model), x = both(mixed()), torch.randn(3, 4)
     assert graph(fast, x) == graph(model, x)
-    assert kernel_calls(fast, x) == 8
+    assert kernel_calls(fast, x) == 6
 
 
 def test_compiling_and_exporting_with_hooks():
@@ -286,9 +388,9 @@ def test_compiling_and_exporting_with_hooks():
 
 
 def test_a_module_compiled_in_place_stays_compiled():
-    x, model = torch.randn(3, 4), nt.accelerate(Holder(F.gelu))
+    x, model = torch.randn(3, 4), nt.accelerate(load("transformers.activations").SiLUActivation())
     model.compile(backend=lambda graph, _: lambda *inputs: [2 * y for y in graph(*inputs)])
-    assert_close(nt.accelerate(model)(x), 2 * F.gelu(x))
+    assert_close((nt.accelerate(model)(x), nt.restore(model)(x)), (2 * F.silu(x),) * 2)
 
 
 def load(library):
@@ -326,5 +428,5 @@ def small(kind):
 def test_whole_models_keep_their_outputs_and_gradients(kind):
     model, x = small(kind)
     fast = nt.accelerate(copy.deepcopy(model.double().eval()))
-    assert kernel_calls(fast, x) == {"gpt2": 6, "distilbert": 10, "llama": 10, "mish": 2}[kind]
+    assert kernel_calls(fast, x) == {"gpt2": 10, "distilbert": 14, "llama": 16, "mish": 2}[kind]
     assert_close(*(with_gradients(lambda *_, m=m: m(x)[0], *m.parameters()) for m in (fast, model)))

@@ -78,7 +78,7 @@ def test_lora(pair, accelerated_again):
     close(trained(fast), trained(model))
     merged = [m.merge_and_unload().eval() for m in (fast, model)]
     close(*(m(TOKENS).logits for m in merged))
-    assert 2 in calls_made(merged[0], TOKENS)
+    assert 1 in calls_made(merged[0], TOKENS)
 
 
 @pytest.fixture
@@ -103,4 +103,4 @@ def sharded(model):
 def test_distributed_training(pair, wrap):
     fast, model = pair
     close(trained(wrapped := wrap(fast)), trained(model))
-    assert 2 in calls_made(wrapped, TOKENS)
+    assert 1 in calls_made(wrapped, TOKENS)

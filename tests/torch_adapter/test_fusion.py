@@ -1,20 +1,20 @@
-"""Linear layers and blocks of an accelerated model."""
+"""Linear layers and Sequentials of an accelerated model."""
 
+import collections
 import copy
 import dataclasses
 import gc
 import io
 import itertools
 import pickle
+import random
 import weakref
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
@@ -31,33 +31,10 @@ pytestmark = [
     pytest.mark.usefixtures("any_size"),
 ]
 
-SCALE, SEEN = 2.0, []
 
-
-class Nothing(nn.Module):
-    def forward(self, x, collected=None):
-        if collected:
-            collected.append(x)
-
-
-class Block(nn.Module):
-    """Each test gives it a forward."""
-
-    def __init__(self):
-        super().__init__()
-        self.fc1, self.up, self.fc2 = nn.Linear(6, 24), nn.Linear(6, 24, bias=False), nn.Linear(24, 6)
-        self.act, self.drop, self.norm, self.skip = nn.GELU(), nn.Dropout(0.5), nn.LayerNorm(6), nn.Identity()
-        self.gamma, self.function, self.flag, self.history = nn.Parameter(torch.randn(6)), F.silu, False, []
-        self.nothing = Nothing()
-
-    def plain(self, x):
-        return self.fc2(self.act(self.fc1(x)))
-
-    forward = plain
-
-
-def block(forward):
-    return type("Custom", (Block,), {"forward": forward})().double().eval()
+def block():
+    parts = {"fc1": nn.Linear(6, 24), "act": nn.GELU(), "drop": nn.Dropout(0.5), "skip": nn.Identity()}
+    return nn.Sequential(collections.OrderedDict(**parts, fc2=nn.Linear(24, 6))).double().eval()
 
 
 def pair(model, **options):
@@ -68,12 +45,12 @@ def draw(*shape):
     return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 
-def outcome(model, x):
+def outcome(model, x, needs_gradient=False):
     """The output and all gradients, and the input afterwards."""
     torch.manual_seed(0)
-    leaf = x.clone().requires_grad_()
+    leaf = x.clone().requires_grad_(needs_gradient)
     y = model(given := leaf * 1)
-    wanted = [leaf, *(a for a in model.parameters() if a.requires_grad)]
+    wanted = [a for a in (leaf, *model.parameters()) if a.requires_grad]
     with torch.no_grad():
         inferred = model(x.clone())
     return y, given, inferred, torch.autograd.grad(y.square().sum(), wanted, materialize_grads=True)
@@ -81,174 +58,25 @@ def outcome(model, x):
 
 def assert_same(fast, model, x=None):
     x = draw(2, 5, 6) if x is None else x
-    assert_close(outcome(fast, x), outcome(model, x))
-
-
-def residual_in_place(self, x):
-    x += self.plain(self.norm(-x)) * self.gamma
-    return x
-
-
-def input_changed_between(self, x):
-    hidden = self.fc1(x.clone())
-    x.mul_(2)
-    return self.fc2(self.act(hidden))
-
-
-def hidden_used_twice(self, x):
-    hidden = self.act(self.fc1(x))
-    return self.fc2(hidden) + hidden[..., :6]
-
-
-def sums_used_twice(self, x):
-    sums = self.fc1(x)
-    return self.fc2(self.act(sums) * sums)
-
-
-def gate_first(self, x):
-    gate, up = self.fc1(x), self.up(x)
-    return self.fc2(torch.mul(up, self.act(gate)))
-
-
-def no_gradient_inside(self, x):
-    with torch.no_grad():
-        hidden = self.act(self.fc1(x))
-    return self.fc2(hidden)
-
-
-def swallows_errors(self, x):
-    try:
-        scale = float(x.sum())
-    except Exception:
-        scale = 0
-    return self.plain(x) * scale
-
-
-def swallows_everything(self, x):
-    try:
-        scale = x.sum().item() if x.ndim else 1
-    except:  # noqa: E722
-        scale = 0
-    return self.plain(x) * scale
-
-
-def branches_on_a_result(self, x):
-    extra = self.nothing(x)
-    return self.plain(x) if extra is None else -self.plain(x)
-
-
-def matches_a_shape(self, x):
-    match x.shape:
-        case [*_, 6]:
-            return self.plain(x)
-    return -self.plain(x)
-
-
-def counts_from_a_size(self, x):
-    more = size = x.shape[-1]
-    more += 1
-    return self.plain(x) * more / size
-
-
-def lends_a_list(self, x):
-    terms = [self.plain(x)]
-    self.nothing(x, terms)
-    return torch.stack(terms).sum(0)
-
-
-def or_else(first, second):
-    return second if first is None else first
-
-
-# Each forward, with the layers in each call that reaches nonlin. 0 is an activation alone.
-FORWARDS = {
-    "plain": (Block.plain, [2]),
-    "like timm's": (lambda s, x: s.drop(s.fc2(s.skip(s.drop(s.act(s.fc1(x)))))), [2]),
-    "gated": (lambda s, x: s.fc2(s.act(s.fc1(x)) * s.up(x)), [2]),
-    "gated, up first": (lambda s, x: s.fc2(s.up(x) * s.act(s.fc1(x))), [2]),
-    "gated, gate first": (gate_first, [2]),
-    "functional": (lambda s, x: s.fc2(F.dropout(F.gelu(s.fc1(x), approximate="tanh"), 0.3, s.training)), [2]),
-    "held function": (lambda s, x: s.fc2(s.function(s.fc1(x))), [2]),
-    "residual in place": (residual_in_place, [2]),
-    "a global": (lambda s, x: s.plain(x) * SCALE, [2]),
-    "twice": (lambda s, x: s.plain(s.plain(x)), [4]),
-    "a sum, not a product": (lambda s, x: s.fc2(s.act(s.fc1(x)) + s.up(x)), [1, 1, 1]),
-    "two inputs to the gate": (lambda s, x: s.fc2(s.act(s.fc1(x)) * s.up(-x)), [1, 1, 1]),
-    "scaled between": (lambda s, x: s.fc2(s.act(2 * s.fc1(x))), [1, 1, 0]),
-    "hidden used twice": (hidden_used_twice, [1, 1]),
-    "sums used twice": (sums_used_twice, [1, 1, 0]),
-    "input changed between": (input_changed_between, [1, 1, 0]),
-    "branch on data": (lambda s, x: s.plain(x) if x.sum() > 0 else -s.plain(x), [1, 1, 0]),
-    "branch on a shape": (lambda s, x: s.plain(x) if x.ndim == 2 else -s.plain(x), [1, 1, 0]),
-    "branch on grad mode": (lambda s, x: s.plain(x) if torch.is_grad_enabled() else -s.plain(x), [1, 1, 0]),
-    "branch on a type": (lambda s, x: s.plain(x) if isinstance(x, torch.Tensor) else x, [1, 1, 0]),
-    "random": (lambda s, x: s.plain(x) * torch.rand(6), [1, 1, 0]),
-    "no gradient inside": (no_gradient_inside, [1, 1, 0]),
-    "swallows errors": (swallows_errors, [1, 1, 0]),
-    "swallows everything": (swallows_everything, [1, 1, 0]),
-    "an attribute is None": (lambda s, x: x if s.gamma is None else s.plain(x), [2]),
-    "an argument is None": (lambda s, x, mask=None: s.plain(x) if mask is None else x, [2]),
-    "a result is None": (branches_on_a_result, [1, 1, 0]),
-    "a helper's argument is None": (lambda s, x: s.plain(or_else(s.nothing(x), x)), [1, 1, 0]),
-    "a tensor's attribute is None": (lambda s, x: s.plain(x) if s.gamma.grad is None else x, [1, 1, 0]),
-    "is a function": (lambda s, x: s.plain(x) if s.function is F.silu else -s.plain(x), [1, 1, 0]),
-    "a class's name": (lambda s, x: s.plain(x) * (s.act.__class__.__name__ == "GELU"), [1, 1, 0]),
-    "matches a shape": (matches_a_shape, [1, 1, 0]),
-    "a negative base": (lambda s, x: s.plain(x) * (-2) ** x.shape[-1], [2]),
-    "counts from a size": (counts_from_a_size, [2]),
-    "lends a list": (lends_a_list, [1, 1, 0]),
-}
-
-
-@pytest.mark.parametrize("name", FORWARDS)
-def test_a_block_is_known_by_what_it_does(name):
-    forward, calls = FORWARDS[name]
-    fast, model = pair(block(forward))
-    assert calls_made(fast, draw(5, 6)) == calls
-    assert_same(fast, model)
-    assert_same(fast.train(), model.train())
-
-
-def stores(self, x):
-    self.last = self.act(self.fc1(x))
-    return self.fc2(self.last)
-
-
-def counts(self, x):
-    global SCALE
-    SCALE = 3.0
-    return self.plain(x)
-
-
-def test_a_forward_with_side_effects_has_them_once_for_each_call_and_never_earlier(monkeypatch):
-    monkeypatch.setitem(globals(), "SCALE", 2.0)
-    storing, counting = nt.accelerate(block(stores)), nt.accelerate(block(counts))
-    own = nt.accelerate(block(lambda s, x: s.history.append(1) or s.plain(x)))
-    shared = nt.accelerate(block(lambda s, x: SEEN.append(1) or s.plain(x)))
-    assert not (hasattr(storing, "last") or own.history or SEEN) and SCALE == 2
-    for model in (storing, counting, own, shared) * 2:
-        model(draw(6))
-    assert storing.last.shape == (24,) and own.history == SEEN == [1, 1] and SCALE == 3
+    for needs_gradient in False, True:
+        assert_close(outcome(fast, x, needs_gradient), outcome(model, x, needs_gradient))
 
 
 def doubled(self, x):
     return 2 * F.linear(x, self.weight, self.bias)
 
 
-def flagged(self, x):
-    return self.fc2(self.skip(self.drop(self.act(self.fc1(x))))) * (SCALE if self.flag else self.gamma)
-
-
 CHANGES = {
-    "an attribute": lambda m: setattr(m, "flag", True),
     "another activation": lambda m: setattr(m, "act", nn.Tanh()),
     "an activation's setting": lambda m: setattr(m.act, "approximate", "tanh"),
     "another linear": lambda m: setattr(m, "fc1", nn.Linear(6, 24).double()),
     "no longer the identity": lambda m: setattr(m, "skip", nn.LayerNorm(24).double()),
     "dropout alone trains": lambda m: m.drop.train(),
-    "another parameter": lambda m: setattr(m, "gamma", nn.Parameter(draw(6))),
     "another weight": lambda m: setattr(m.fc1, "weight", nn.Parameter(draw(6, 24).T)),
-    "a tied weight": lambda m: setattr(m.fc1, "weight", m.up.weight),
+    "a tied weight": lambda m: setattr(m.fc1, "weight", nn.Parameter(m.fc2.weight.T)),
+    "a weight among the attributes": lambda m: vars(m.fc1).update(weight=draw(24, 6)),
+    "a bias among the attributes": lambda m: vars(m.fc2).update(bias=None),
+    "a compiled child": lambda m: setattr(m.act, "_compiled_call_impl", torch.sin),
     "no bias": lambda m: setattr(m.fc2, "bias", None),
     "a bias that broadcasts": lambda m: setattr(m.fc2, "bias", nn.Parameter(draw(1))),
     "through data": lambda m: m.fc1.weight.data.mul_(3),
@@ -262,7 +90,7 @@ CHANGES = {
     "a child's class": lambda m: setattr(
         m.fc2, "__class__", type("Doubled", (nn.Linear,), {"forward": doubled})
     ),
-    "its forward": lambda m: setattr(m, "forward", m.norm),
+    "its forward": lambda m: setattr(m, "forward", nn.LayerNorm(6).double().forward),
     "parametrised": lambda m: parametrizations.weight_norm(m.fc1),
     "spectral norm, the old way": lambda m: nn.utils.spectral_norm(m.fc1),
     "pruned": lambda m: prune.l1_unstructured(m.fc2, "weight", 0.5),
@@ -271,7 +99,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_later_changes_are_followed(name):
-    fast, model = pair(block(flagged))
+    fast, model = pair(block())
     assert calls_made(fast, draw(5, 6)) == [2]
     for own in fast, model:
         torch.manual_seed(1)
@@ -279,65 +107,21 @@ def test_later_changes_are_followed(name):
     assert_same(fast, model)
 
 
-def test_changes_to_globals_and_classes_are_followed(monkeypatch):
-    fast, model = pair(block(lambda s, x: s.plain(x) * SCALE))
-    fast(draw(6))
-    monkeypatch.setitem(globals(), "SCALE", 5.0)
-    assert_same(fast, model)
-    monkeypatch.setattr(nn.Linear, "forward", doubled)
-    assert_same(fast, model)
-
-
 def test_a_hook_that_is_removed_lets_the_block_be_fused_again():
-    fast = nt.accelerate(block(Block.plain))
+    fast = nt.accelerate(block())
     with fast.act.register_forward_hook(lambda module, x, y: setattr(module, "seen", y)):
         assert calls_made(fast, draw(5, 6)) == [1, 1]
     assert calls_made(fast, draw(5, 6)) == [2]
-
-
-MAKERS = [
-    *[partial(nn.Linear, 6, 6)] * 4,
-    partial(nn.Linear, 6, 6, bias=False),
-    *(nn.ReLU, nn.Mish, nn.Tanh, nn.PReLU, nn.RReLU, nn.Identity, nn.Dropout, nt.Swish),
-    *(
-        partial(nn.SiLU, True),
-        partial(nn.LeakyReLU, 0.3),
-        partial(nn.Softplus, 2, 1),
-        partial(nn.LayerNorm, 6),
-    ),
-    *(partial(nn.Softmax, -1), partial(nn.LogSoftmax, 1), partial(nt.Module, "swish", learn=True)),
-]
-
-
-@settings(max_examples=60)
-@given(st.lists(st.sampled_from(MAKERS), max_size=7), st.booleans(), st.booleans())
-def test_any_sequential(makers, training, more_memory):
-    model = (
-        nn.Sequential(nn.Linear(6, 6), *(make() for make in makers), nn.Linear(6, 6)).double().train(training)
-    )
-    try:
-        wanted = outcome(model, draw(2, 5, 6))
-    except RuntimeError:  # An in-place module has overwritten what PyTorch needs.
-        return
-    assert_close(outcome(pair(model, more_memory=more_memory)[0], draw(2, 5, 6)), wanted)
 
 
 def mlp(*widths, act=nn.GELU):
     return nn.Sequential(*(m for a, b in itertools.pairwise(widths) for m in (nn.Linear(a, b), act())))[:-1]
 
 
-@pytest.mark.parametrize("narrow", ["fc1", "up"])
-def test_a_gate_that_broadcasts(narrow, monkeypatch):
-    monkeypatch.setattr("nonlin.adapters.layers.kernels.slab_rows", lambda weights, threads: 64)
-    model = block(lambda s, x: s.act(s.fc1(hidden := s.fc2(x))) * s.up(hidden))
-    setattr(model, narrow, nn.Linear(6, 1).double())
-    assert_same(*pair(model), draw(200, 24))
-
-
 def test_a_gradient_goes_through_a_sparse_weight():
     fast, model = pair(nn.Linear(6, 9).double().requires_grad_(False))
     fast.weight = model.weight = nn.Parameter(model.weight.to_sparse_csr(), requires_grad=False)
-    assert_same(fast, model, draw(5, 6))
+    assert_close(outcome(fast, draw(5, 6), True), outcome(model, draw(5, 6), True))
 
 
 def test_a_sequential_that_grows_and_shrinks():
@@ -380,18 +164,14 @@ def test_any_input_gets_the_originals_result_or_error():
 
 def kept_bytes(model, x):
     """What backward keeps, other than the weights. A last operation stands for the next layer."""
-    storages = {}
-
-    def keep(a):
-        storages[a.untyped_storage().data_ptr()] = a.untyped_storage().nbytes()
-        return a
-
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda a: a):
-        y = model(x).square()
-    assert y.requires_grad
-    return sum(
-        size for start, size in storages.items() if start not in {a.data_ptr() for a in model.parameters()}
-    )
+    nodes, kept = [model(x).square().grad_fn], []
+    for node in nodes:
+        nodes += [before for before, _ in node.next_functions if before and before not in nodes]
+        kept += [getattr(node, name) for name in dir(node) if name.startswith("_saved_")]
+        kept += [*getattr(node, "saved_tensors", ()), *getattr(node, "held", ())]
+    storages = [a.untyped_storage() for a in kept if isinstance(a, torch.Tensor)]
+    weights = {a.data_ptr() for a in model.parameters()}
+    return sum({s.data_ptr(): s.nbytes() for s in storages if s.data_ptr() not in weights}.values())
 
 
 @pytest.mark.parametrize("hidden", [32, 4096])
@@ -402,28 +182,52 @@ def test_training_never_keeps_more_than_pytorch_does(hidden, dtype, act, frozen)
     model = mlp(48, hidden, 48, act=act).append(act()).to(dtype)
     for index in frozen:
         model[index].requires_grad_(False)
-    x = torch.randn(64, 48, dtype=dtype, requires_grad=True)
-    assert kept_bytes(pair(model)[0], x) <= kept_bytes(model, x)
+    x = torch.randn(64, 48, dtype=dtype, requires_grad=bool(frozen))
+    assert 0 < kept_bytes(pair(model)[0], x) <= kept_bytes(model, x)
 
 
-@pytest.mark.parametrize(("kind", "hidden_tensors"), [("gpt2", 1), ("distilbert", 1), ("llama", 2)])
-def test_a_transformers_block_keeps_one_hidden_tensor_or_two_if_gated(kind, hidden_tensors):
-    sizes = {
-        "gpt2": {"n_inner": 2048},
-        "distilbert": {"hidden_dim": 2048},
-        "llama": {"intermediate_size": 2048},
-    }
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=9, hidden_size=64, num_hidden_layers=1, num_attention_heads=2, **sizes[kind]
-    )
-    model = nt.accelerate(transformers.AutoModel.from_config(config).eval())
-    (ffn,) = (module for name, module in model.named_modules() if name.endswith(("mlp", "ffn")))
-    assert kept_bytes(ffn, torch.randn(2, 50, 64)) == 100 * 4 * (2 * 64 + hidden_tensors * 2048)
+def test_a_fused_sequential_keeps_one_tensor_for_each_hidden_layer():
+    assert kept_bytes(pair(mlp(64, 2048, 64))[0], torch.randn(100, 64)) == 100 * 4 * (2 * 64 + 2048)
+
+
+def test_a_sequential_whose_input_needs_a_gradient_is_not_fused():
+    fast, x = pair(mlp(6, 9, 3).double())[0], draw(5, 3).requires_grad_()
+    assert calls_made(fast, torch.cat([x, x], 1)) == [1, 1, 0]
+    assert calls_made(fast, draw(5, 6)) == calls_made(torch.no_grad()(fast), torch.cat([x, x], 1)) == [2]
+
+
+@pytest.mark.parametrize("make", [partial(nn.Linear, 6, 6), partial(mlp, 6, 6, 6), nn.Mish])
+@pytest.mark.parametrize("watch", ["hook", "mode"])
+def test_both_runs_of_a_checkpoint_take_one_route(make, watch):
+    def gradients(model):
+        x = draw(6, 6).requires_grad_()
+        with model.register_forward_hook(lambda *_: None) if watch == "hook" else torch.device("cpu"):
+            y = checkpoint(model, x, use_reentrant=False)
+        return torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
+
+    assert_close(*map(gradients, pair(make().double())))
+
+
+@pytest.mark.parametrize("widths", [(6, 9), (6, 9, 3), (6, 30_000, 3)])
+def test_backward_depends_on_no_more_than_pytorchs_does(widths):
+    def gradients(model, **options):
+        y = model(draw(5, 6))
+        with torch.no_grad():
+            for changed in model[0].weight, model[0].bias, model[-1].bias:
+                changed += 1
+        return torch.autograd.grad(y.square().sum(), list(model.parameters()), **options)
+
+    fast, model = pair(mlp(*widths).double())
+    assert calls_made(fast, draw(5, 6)) == [len(widths) - 1]
+    assert_close(gradients(fast), gradients(model))
+    if len(widths) > 2:  # The forward pass would have to run again, from the biases as they were.
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            gradients(fast, create_graph=True)
 
 
 def test_in_inference_the_hidden_tensor_never_exists_whole(monkeypatch):
     from nonlin.adapters.torch import internals
-    from nonlin.backends.planner import LAUNCHES
+    from nonlin.backends.launches import LAUNCHES
 
     shapes, allocate = [], internals.empty_on_cpu
     monkeypatch.setattr(
@@ -459,7 +263,7 @@ def test_other_tools_get_the_same(run):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_a_copy_is_fused_and_uses_its_own_weights(duplicate):
-    fast, x = nt.accelerate(Block().double()), draw(5, 6)
+    fast, x = nt.accelerate(block()), draw(5, 6)
     before, twin = fast(x), duplicate(fast)
     nn.init.zeros_(twin.fc2.weight)
     assert calls_made(twin, x) == [2]
@@ -467,7 +271,7 @@ def test_a_copy_is_fused_and_uses_its_own_weights(duplicate):
 
 
 def test_a_deleted_block_is_freed_at_once():
-    fast = nt.accelerate(block(residual_in_place))
+    fast = nt.accelerate(block())
     fast(draw(5, 6))
     gc.disable()
     try:
@@ -478,12 +282,24 @@ def test_a_deleted_block_is_freed_at_once():
         gc.enable()
 
 
+def test_a_replaced_module_is_freed_at_once():
+    fast = nt.accelerate(block())
+    fast(draw(5, 6))
+    gc.disable()
+    try:
+        references = [weakref.ref(a) for a in (fast.fc1, fast.fc1.weight, fast.act, fast.fc2.weight)]
+        fast.fc1, fast.act, fast.fc2.weight = nn.Linear(6, 24), nn.Tanh(), nn.Parameter(draw(6, 24))
+        assert not any(reference() is not None for reference in references)
+    finally:
+        gc.enable()
+
+
 def test_restore_leaves_no_trace():
     def saved(model):
         torch.save(model, file := io.BytesIO())
         return file.getvalue()
 
-    model = nn.Sequential(Block(), nn.Linear(6, 6), nn.Mish())
+    model = nn.Sequential(block().float(), nn.Linear(6, 6), nn.Mish())
     before = [dict(vars(module)) for module in model.modules()], saved(model)
     nt.accelerate(nt.accelerate(model))(torch.randn(6))
     assert nt.restore(model) is model
@@ -491,28 +307,26 @@ def test_restore_leaves_no_trace():
     assert calls_made(model, torch.randn(6)) == []
 
 
-def test_restore_keeps_a_replacement_and_a_later_compilation():
-    model = nt.accelerate(nt.replace(Block(), "gelu", "mish"))
-    model.compile(backend=lambda graph, _: lambda *inputs: [2 * y for y in graph(*inputs)])
-    x = torch.randn(6)
-    assert_close(nt.restore(model)(x), 2 * model.fc2(nonlin.mish(model.fc1(x))))
+def test_restore_keeps_a_replacement():
+    model, x = nt.accelerate(nt.replace(block(), "gelu", "mish")), draw(6)
+    assert_close(nt.restore(model)(x), model.fc2(nonlin.mish(model.fc1(x))))
 
 
 def test_a_report_groups_by_kind(capsys):
-    model = nn.Sequential(Block(), Block(), nn.ReLU(), nn.MultiheadAttention(6, 1))
+    model = nn.ModuleList([block(), block(), nn.ReLU(), nn.Linear(6, 6), nn.TransformerEncoderLayer(6, 1, 8)])
     assert not any(row.changed for row in nt.report(model).rows)
     capsys.readouterr()
     found = nt.report(nt.accelerate(model))
     assert found.speedup is None and found.largest_difference is None
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
-        "changed 2 Block runs its layers as one network",
-        "changed 2 GELU fused in its block",
-        "changed 2 Linear",
-        "changed 4 Linear fused in its block",
-        "changed 2 silu",
-        "left 2 Identity it would be no faster",
+        "changed 2 GELU fused in its Sequential",
+        "changed 2 Identity fused in its Sequential",
+        "changed 3 Linear",
+        "changed 4 Linear fused in its Sequential",
+        "changed 2 Sequential runs its layers as one network",
         "left 1 NonDynamicallyQuantizableLinear it is a subclass, which may compute something else",
         "left 1 ReLU it would be no faster",
+        "left 1 relu it is a function, and not a module",
     ]
 
 
@@ -575,10 +389,18 @@ def test_a_report_leaves_the_weights_that_a_call_writes_to(monkeypatch):
     assert torch.equal(model[0].weight, before) and model[1].has_uninitialized_params()
 
 
-def test_a_tiny_call_goes_to_the_original_code(monkeypatch):
-    monkeypatch.undo()
-    for module, width in (nn.Linear(8, 8), 8), (nn.GELU(), 8):
-        nt.accelerate(module)
-        assert calls_made(module, torch.randn(2, width)) == []
-    assert calls_made(nt.accelerate(nn.Linear(512, 512).requires_grad_(False)), torch.randn(8, 512)) == [1]
-    assert calls_made(nt.accelerate(nn.GELU()), torch.randn(100, 512)) == [0]
+class Restless(nn.Linear):
+    def forward(self, x):
+        self.weight.data += random.random() + np.random.rand()
+        return self.child(super().forward(x))
+
+
+def test_a_report_changes_no_parameter_and_always_times_both_ways(monkeypatch):
+    monkeypatch.setattr("nonlin.torch.acceleration.reporting._SECONDS", 0)
+    model, x = Restless(6, 6), torch.randn(50, 6)
+    model.child = mlp(6, 90, 6)
+    before = copy.deepcopy(model.state_dict()), random.getstate(), np.random.get_state()[1].tolist()
+    assert 0 < nt.report(model, x).largest_difference < 1e-4  # Only nonlin rounds differently.
+    assert_close(model.state_dict(), before[0], rtol=0, atol=0)
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before[1:]
+    assert not any(map(is_intercepted, model.modules()))

@@ -10,10 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.catalogue import get
 from nonlin.function import Activation
-from nonlin.torch import gains
 from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
@@ -70,31 +68,18 @@ _FUNCTIONS = {
 
 
 class StandIn:
-    """Takes the place of a function of PyTorch's, which still serves every call but the ordinary one."""
+    """Pickles of format 1 have this where a model held one of PyTorch's functions. It is that function."""
 
-    more_memory = True  # For a pickle of format 1, which lacks it.
+    original: Callable[..., Any]
 
-    def __init__(self, activation: Activation, original: Callable[..., Any], more_memory: bool) -> None:
-        self.activation, self.original, self.more_memory = activation, original, more_memory
-        self.__name__ = activation.name
-
-    def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
-        name = self.activation.name
-        fewest = gains.fewest_elements(name)
-        is_large = not (args or kwargs) and is_ordinary(input) and input.numel() >= fewest
-        if is_large and gains.activation_gains(name, fewest, input, False, self.more_memory):
-            return self.activation(input)
-        return self.original(input, *args, **kwargs)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
-        """A module's forward may ask which function it was given."""
         return bool(self.original == other)
 
     def __hash__(self) -> int:
         return hash(self.original)
-
-    def __repr__(self) -> str:
-        return f"nonlin.{self.activation!r}"
 
 
 class Known(NamedTuple):
@@ -117,7 +102,9 @@ def _foreign_name(kind: type) -> str | None:
 def recognise(thing: Any) -> Known | None:
     if isinstance(thing, Activation):
         return Known(thing, True)
-    if type(thing) in (StandIn, Module):
+    if type(thing) is StandIn:
+        return recognise(thing.original)
+    if type(thing) is Module:
         return Known(thing.activation, True, getattr(thing, "inplace", False))
     if type(thing) in CLASSES.values():
         return _known(thing)._replace(ours=True)
@@ -160,7 +147,13 @@ def _module(module: Any) -> Known | None:
     # timm's memory-efficient classes take `inplace` and ignore it.
     if getattr(module, "inplace", False) and not kind.__name__.endswith("Me"):
         equivalent.inplace = True
-    return _known(equivalent)._replace(native=name == "identity")
+    known = _known(equivalent)._replace(native=name == "identity")
+    # Some of transformers' classes call whatever they hold as `act`, which is often one of their own methods.
+    if (held := vars(module).get("act")) is not None and getattr(held, "__self__", None) is not module:
+        inner = None if isinstance(held, nn.Module) else recognise(held)
+        if inner is None or inner.activation.name != name:
+            return known._replace(mismatch="it holds another function")
+    return known
 
 
 def _known(module: Any) -> Known:

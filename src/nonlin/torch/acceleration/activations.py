@@ -1,24 +1,22 @@
-"""Interceptors that send activations to nonlin's kernels, call by call."""
+"""The interceptor that sends an activation module's calls to nonlin's kernels."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
-from nonlin.adapters.torch import internals
-from nonlin.adapters.torch.devices import is_ordinary
-from nonlin.adapters.torch.internals import MODULE_CALL, is_recording
+from nonlin.adapters.torch.adapter import evaluate
 from nonlin.adapters.torch.operands import PLAIN
-from nonlin.torch import gains
-from nonlin.torch.acceleration.interception import Interceptor
+from nonlin.torch.acceleration import gains
+from nonlin.torch.acceleration.guards import Guard, is_patched
+from nonlin.torch.acceleration.interception import Interceptor, profiled
+from nonlin.torch.acceleration.programs import program_of
 from nonlin.torch.modules import by_channel
-from nonlin.torch.recognition import Known, StandIn, recognise
+from nonlin.torch.recognition import Known, recognise
 
 # Takes a module and an ordinary tensor, and gives the result, or None to leave the call to the module.
-_Route = Callable[[Any, Tensor], Tensor | None]
+_Run = Callable[[Any, Tensor], Tensor | None]
 
 
 def reason_to_leave(known: Known) -> str | None:
@@ -29,7 +27,7 @@ def reason_to_leave(known: Known) -> str | None:
     return known.mismatch
 
 
-def _route(known: Known) -> _Route:
+def _runner(known: Known) -> _Run:
     function = known.activation
 
     def prelu(module: Any, x: Tensor) -> Any:
@@ -44,7 +42,9 @@ def _route(known: Known) -> _Route:
         axis = getattr(module, "dim", -3)
         if axis is None or not -x.ndim <= axis < x.ndim or (type(module) is nn.Softmax2d and x.ndim > 4):
             return None
-        return None if function.kind == "gated" and x.shape[axis] % 2 else function(x)
+        if function.kind == "gated":
+            return None if x.shape[axis] % 2 else function(x)
+        return evaluate(program_of(known), (x,), axis, None)
 
     if function.name == "prelu":
         return prelu
@@ -54,78 +54,39 @@ def _route(known: Known) -> _Route:
 
 
 class ActivationCalls(Interceptor):
-    """For a module that is an activation. The option is `more_memory`."""
+    """The option is `more_memory`."""
 
-    # What the route was chosen for: the class's forward, and the names and values of the module's settings.
-    _chosen: tuple[Any, tuple[str, ...], tuple[Any, ...], Any] = (None, (), (), None)
-    _fewest = 0  # The fewest elements that are worth a kernel. Checking this first spares tiny calls.
+    _chosen: tuple[Guard, Known | None, Any] | None = None  # With no Known, every call is left.
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = self.module()
-        if (
-            len(args) == 1
-            and type(x := args[0]) in PLAIN
-            and not is_recording()
-            and x.numel() >= self._fewest
-        ):
-            attributes = module.__dict__
-            if (
-                not kwargs
-                and is_ordinary(x)
-                and "forward" not in attributes
-                and not internals.has_hooks(module)
-            ):
-                forward, names, values, route = self._chosen
-                changed = any(map(operator.is_not, map(attributes.get, names), values))
-                if changed or forward is not type(module).forward:
-                    route = self._choose(module)
-                if (result := route(module, x)) is not None:
-                    return result
-        return getattr(module, MODULE_CALL)(*args, **kwargs)
+    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+        known = self._current(module)[1]
+        # A module that cannot be served now is looked at in each call, since it may change back.
+        return gains.sizes_that_gain(known, dtype, needs_gradient, *self.options) if known else gains.ALL
 
-    def _choose(self, module: nn.Module) -> _Route:
-        settings = {k: v for k, v in vars(module).items() if not k.startswith("_") and k != "training"}
-        known, (more_memory,) = recognise(module), self.options
-        if known is None or reason_to_leave(known):
-            route: _Route = _decline
-        else:
-            name, inplace, run = known.activation.name, known.inplace, _route(known)
-            self._fewest = fewest = gains.fewest_elements(name, known.native)
+    def attempt(self, module: Any, x: Tensor) -> Any:
+        (guard, known, run), needs_gradient = (
+            self._current(module),
+            x.requires_grad and torch.is_grad_enabled(),
+        )
+        if known is None or not guard.is_free((module,)):
+            return None
+        if not self.sizes and x.numel() not in self.might_gain(module, x.dtype, needs_gradient):
+            return None
+        name = known.activation.name
+        if needs_gradient and not known.inplace and gains.keeps_more(name, x.dtype):
+            x = x.clone()  # The model is free to overwrite its own.
+        return None if (y := profiled(name, run, module, x)) is None else (y,)
 
-            def route(module: Any, x: Tensor) -> Any:
-                is_worth_it = x.numel() >= fewest and gains.activation_gains(
-                    name, fewest, x, inplace, more_memory
-                )
-                return run(module, x) if is_worth_it else None
-
-        self._chosen = type(module).forward, tuple(settings), tuple(settings.values()), route
-        return route
-
-
-def _decline(module: Any, x: Tensor) -> None:
-    return None
+    def _current(self, module: nn.Module) -> tuple[Guard, Known | None, Any]:
+        if self._chosen is None or not self._chosen[0].holds((module,)):
+            known = None if is_patched(module) else recognise(module)
+            known = None if known is None or reason_to_leave(known) else known
+            self._chosen = Guard([module], [0]), known, known and _runner(known)
+            self.sizes.clear()
+        return self._chosen
 
 
 class HeldFunctionCalls(Interceptor):
-    """For a module whose attributes hold activations as functions. The options are (name, StandIn) pairs.
+    """Pickles of format 1 have this for a module that holds a function. Such a module now runs as it is."""
 
-    A stand-in is in place only while the module runs, so whatever inspects it finds PyTorch's function.
-    """
-
-    def __init__(self, module: nn.Module, *stand_ins: tuple[str, StandIn]) -> None:
-        super().__init__(module, *stand_ins)
-        self._stand_ins = stand_ins
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A checkpoint may run part of forward again after the call, and must then save the same tensors.
-        if not self._stand_ins or is_compiling() or is_recording() or internals.has_saved_tensor_hooks():
-            return self.original(*args, **kwargs)
-        attributes = self.module().__dict__
-        swapped = [(name, new) for name, new in self._stand_ins if attributes.get(name) is new.original]
-        try:
-            attributes.update(swapped)
-            return self.original(*args, **kwargs)
-        finally:
-            for name, stand_in in swapped:
-                if attributes.get(name) is stand_in:
-                    attributes[name] = stand_in.original
+    serves = type(None)

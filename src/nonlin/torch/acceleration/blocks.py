@@ -1,77 +1,119 @@
-"""The interceptor for a module whose forward has layers that can be fused, such as an nn.Sequential."""
+"""The interceptor for an nn.Sequential, which runs its linear layers and their activations as one network."""
 
-import functools
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from torch import fx, nn
+from torch import is_grad_enabled, nn
 
-from nonlin.adapters.torch.internals import has_hooks, hook_tables
-from nonlin.torch.acceleration.activations import HeldFunctionCalls
-from nonlin.torch.acceleration.fusion import Fused, fuse
-from nonlin.torch.acceleration.linears import takes_products
-from nonlin.torch.acceleration.reading import Reading
-
-_state_of = operator.attrgetter("__class__", "__class__.forward", "__dict__")
+from nonlin.adapters.torch.devices import is_dense_on_cpu
+from nonlin.torch.acceleration import gains
+from nonlin.torch.acceleration.guards import Guard, is_patched, settings_of
+from nonlin.torch.acceleration.interception import Interceptor
+from nonlin.torch.acceleration.linears import Dense, Run, is_transposed
+from nonlin.torch.acceleration.programs import program_of
+from nonlin.torch.recognition import Known, recognise
 
 
-class Plan:
-    """A forward with its layers fused, and all that must stay the same for that to be right.
+class Stretch(NamedTuple):
+    """Modules from `start` up to `stop`, and the run that can take their place."""
 
-    It holds the module's children but not the module, whose memory a cycle would keep.
-    """
+    start: int
+    stop: int
+    run: Run
+
+
+def _as_activation(module: Any) -> Known | None:
+    """What a module computes, if it is an activation that a layer can apply."""
+    known = recognise(module) if isinstance(module, nn.Module) else None
+    if known is None or known.mismatch or known.activation._incomplete or is_patched(module):
+        return None
+    function = known.activation
+    if module._parameters or module._buffers or any(map(callable, settings_of(module).values())):
+        return None
+    if function.kind not in ("elementwise", "rowwise") or {"training", "rng"} & function._settings.keys():
+        return None
+    # With no `dim`, PyTorch picks an axis by the input's rank.
+    is_along_last = function.kind == "elementwise" or getattr(module, "dim", None) == -1
+    is_whole = not function._binding.variant.trace.per_row
+    return (
+        known
+        if is_along_last and is_whole and all(type(v) is float for v in function._binding.values)
+        else None
+    )
+
+
+def _does_nothing(module: Any) -> bool:
+    if type(module) is nn.Dropout:
+        is_idle = type(module.p) in (int, float) and (
+            module.p == 0 or (0 < module.p <= 1 and not module.training)
+        )
+        return is_idle and not is_patched(module)
+    return type(module) is nn.Identity and not is_patched(module)
+
+
+def stretches(modules: Sequence[Any], spares_memory: bool) -> Iterator[Stretch]:
+    """With `spares_memory`, a run stops short of a last activation that would make training keep more."""
+    layers: list[Dense] = []
+    stop, is_activated, is_costly = 0, True, False
+    for position, module in enumerate([*modules, nn.Module()]):  # The one more ends the last run.
+        if (transposed := is_transposed(type(module))) is not None and not is_patched(module):
+            layers.append(Dense(position, transposed))
+            stop, is_activated, is_costly = position + 1, False, False
+        elif _does_nothing(module):
+            continue
+        elif not is_activated and (known := _as_activation(module)):
+            layers[-1] = layers[-1]._replace(
+                program=program_of(known), numbers=known.activation._binding.values
+            )
+            stop, is_activated = position + 1, True
+            is_costly = spares_memory and gains.costs_memory_after_a_layer(
+                known.activation.name, known.inplace
+            )
+        elif layers:
+            if is_costly:
+                layers[-1], stop = Dense(*layers[-1][:2]), layers[-1].position + 1
+            if (run := Run(layers)).is_fused:
+                yield Stretch(layers[0].position, stop, run)
+            layers, is_activated = [], True
+
+
+class _Fusion:
+    """What can be fused among a Sequential's modules, which are given as itself and then its children."""
+
+    def __init__(self, modules: Sequence[Any], spares_memory: bool) -> None:
+        is_known = type(modules[0]) is nn.Sequential and not is_patched(modules[0])
+        self.stretches = list(stretches(modules, spares_memory)) if is_known else []
+        bypassed = [i for start, stop, _ in self.stretches for i in range(start, stop)]
+        # A dropout that now stops a run is watched too, since evaluation would join the two sides.
+        dropouts = [i for i, module in enumerate(modules) if type(module) is nn.Dropout]
+        self.guard = Guard(modules, sorted({0, *bypassed, *dropouts}))
+
+
+class BlockCalls(Interceptor):
+    """The option is `more_memory`."""
+
+    serves = nn.Sequential
 
     def __init__(self, module: nn.Module, more_memory: bool) -> None:
-        reading = Reading(module)
-        self.fused: list[Fused] = fuse(reading, more_memory) if reading.is_readable else []
-        self._getters, self._values = reading.getters, reading.values
-        layers = [layer for run in self.fused for layer in run.layers]
-        # The modules and functions that are no longer called.
-        self.bypassed = [m for layer in layers for m in (*layer.linears, layer.activation)] + reading.skipped
-        self._children = [child for child in self.bypassed if isinstance(child, nn.Module)]
-        self._states = [(kind, forward, dict(own)) for kind, forward, own in map(_state_of, self._children)]
-        self.hooks = [table for child in self._children for table in hook_tables(child)]
-        self.run: Callable[..., Any] | None = None
-        if self.fused:
-            forward = fx.GraphModule(nn.Module(), reading.graph).forward
-            self.run = functools.partial(forward, *reading.callables.values())
+        super().__init__(module, more_memory)
+        self._fusions: dict[tuple[bool, bool], _Fusion] = {}  # By the mode, and by whether gradients are on.
 
-    def holds_for(self, module: nn.Module) -> bool:
-        """Whether nothing has changed. It is quick, since lists compare their items by identity first."""
-        try:
-            values = [getter(module) for getter in self._getters]
-            return values == self._values and [*map(_state_of, self._children)] == self._states
-        except (AttributeError, KeyError, RuntimeError, ValueError):
-            return (
-                False  # A value is gone, or has become an array, whose comparison is neither true nor false.
-            )
+    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+        return gains.NONE if needs_gradient else gains.ALL  # The rules would refuse each run.
 
-
-class BlockCalls(HeldFunctionCalls):
-    """The options are `more_memory`, and then those for any functions that the module holds."""
-
-    _plans_left = 32  # A plan takes milliseconds to make, so a module that keeps changing is given up.
-
-    def __init__(self, module: nn.Module, more_memory: bool, *stand_ins: Any) -> None:
-        super().__init__(module, *stand_ins)
-        self.options = more_memory, *stand_ins
-        self._plans: dict[bool, Plan] = {}  # For training mode and for evaluation.
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = self.module()
-        is_plain = len(args) == 1 and not kwargs and takes_products(args[0])
-        if is_plain and "forward" not in module.__dict__ and not has_hooks(module):
-            plan = self._plans.get(module.training)
-            if plan is None or not (any(plan.hooks) or plan.holds_for(module)):
-                plan = self._new_plan(module)
-            if plan and plan.run and not any(plan.hooks):
-                return plan.run(module, args[0])
-        return super().__call__(*args, **kwargs)
-
-    def _new_plan(self, module: nn.Module) -> Plan | None:
-        self._plans.pop(module.training, None)
-        if not self._plans_left:
+    def attempt(self, module: Any, x: Any) -> Any:
+        modules, key = [module, *module._modules.values()], (module.training, is_grad_enabled())
+        fusion = self._fusions.get(key)
+        if fusion is None or not fusion.guard.holds(modules):
+            fusion = self._fusions[key] = _Fusion(modules, is_grad_enabled() and not self.options[0])
+        if not (fusion.stretches and fusion.guard.is_free(modules)):
             return None
-        self._plans_left -= 1
-        return self._plans.setdefault(module.training, Plan(module, self.options[0]))
+        done = 1
+        for start, stop, run in fusion.stretches:
+            for child in modules[done:start]:
+                x = child(x)
+            result = run.result(modules, x) if start == 1 or is_dense_on_cpu(x) else None
+            done, x = (start, x) if result is None else (stop, result[0])
+        for child in modules[done:]:
+            x = child(x)
+        return (x,)

@@ -1,19 +1,19 @@
 """Puts the interceptors in, and takes them out."""
 
 import collections
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
-from nonlin.torch.acceleration.activations import ActivationCalls, HeldFunctionCalls
+from nonlin.torch.acceleration.activations import ActivationCalls
 from nonlin.torch.acceleration.blocks import BlockCalls
-from nonlin.torch.acceleration.interception import remove_interceptor
+from nonlin.torch.acceleration.interception import installed, remove_interceptor
 from nonlin.torch.acceleration.linears import LinearCalls
 from nonlin.torch.acceleration.survey import ACTIVATION, BLOCK, LINEAR, survey
 from nonlin.torch.places import check_module, log
-from nonlin.torch.recognition import StandIn
 
 _M = TypeVar("_M", bound=nn.Module)
+_INTERCEPTORS = {LINEAR: LinearCalls, ACTIVATION: ActivationCalls, BLOCK: BlockCalls}
 
 
 def accelerate(model: _M, *, more_memory: bool = False) -> _M:
@@ -26,24 +26,11 @@ def accelerate(model: _M, *, more_memory: bool = False) -> _M:
     """
     parts = survey(model)
     chosen = [part for part in parts if not part.reason]
-    stand_ins: dict[nn.Module, list[Any]] = collections.defaultdict(list)
-    for role, _, _, called, _, place, _ in chosen:
-        if role == LINEAR:
-            LinearCalls(called).install()
-        elif place and place.held is called:
-            ActivationCalls(called, more_memory).install()
-        elif place and place.known:
-            stand_ins[called].append(
-                (place.attribute, StandIn(place.known.activation, place.held, more_memory))
-            )
     for part in chosen:
-        if part.role == BLOCK:
-            BlockCalls(part.called, more_memory, *stand_ins.pop(part.called, ())).install()
-    for owner, own in stand_ins.items():
-        HeldFunctionCalls(owner, *own).install()
+        installed(_INTERCEPTORS[part.role], part.module, () if part.role == LINEAR else (more_memory,))
     counts = collections.Counter(part.role for part in chosen)
     log.info(
-        "changed linear layers: %d, activations: %d, blocks: %d; left: %d (nonlin.torch.report says why)",
+        "changed linear layers: %d, activations: %d, Sequentials: %d; left: %d (report says why)",
         *(counts[role] for role in (LINEAR, ACTIVATION, BLOCK)),
         len(parts) - len(chosen),
     )

@@ -1,72 +1,123 @@
 """Intercepts the calls of one module, which keeps its identity, its class and its `forward`.
 
 Other tools go by those three: quantisers match exact classes, and TorchScript compiles `forward`.
-The interceptor sits where `Module.compile` would put its result, and Dynamo goes straight past it.
+The interceptor sits where `Module.compile` would put its result. Dynamo enters it only if the module has
+hooks, and is then handed straight on.
 """
 
 import inspect
+import sys
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, is_grad_enabled, nn
+from torch.autograd.profiler import record_function
 
-from nonlin.adapters.torch.internals import CALL_OVERRIDE, MODULE_CALL, MODULE_REPLICATE
+from nonlin.adapters.torch.devices import is_ordinary
+from nonlin.adapters.torch.internals import (
+    CALL_OVERRIDE,
+    MODULE_CALL,
+    has_global_hooks,
+    has_saved_tensor_hooks,
+    is_profiling,
+    is_recording,
+)
+from nonlin.adapters.torch.operands import PLAIN
 
-_ATTRIBUTES = (CALL_OVERRIDE, MODULE_REPLICATE, "__reduce_ex__", "__annotations__")
+_ANNOTATIONS = "__annotations__"
 
 
 class Interceptor:
-    """Is called in a module's place. A subclass's `__call__` may hand any call on to `original`.
+    """Is called in a module's place. It holds no module, so that one which is deleted is freed at once.
 
     Its `options` are all that is copied or pickled. It is made before a copy of the module has any
     attributes, so it must not look at them until it is called.
     """
 
+    serves: ClassVar[type] = nn.Module
+
     def __init__(self, module: nn.Module, *options: Any) -> None:
-        # With a cycle, a deleted model's weights would stay in memory until the next garbage collection.
         self.module: Callable[[], Any] = weakref.ref(module)
         self.options = options
+        # The sizes of input that might gain, by its dtype and by whether it needs a gradient. Most calls that
+        # are left cost no more than this look-up. If it has gone stale, only a gain is missed.
+        self.sizes: dict[tuple[Any, bool], range] = {}
 
-    def original(self, *args: Any, **kwargs: Any) -> Any:
-        """The call as PyTorch makes it, with the module's hooks."""
-        return getattr(self.module(), MODULE_CALL)(*args, **kwargs)
-
-    def install(self) -> None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()
-        # TorchScript passes over an attribute that it cannot compile, unless the class declares its type.
-        declared = next(filter(None, map(inspect.get_annotations, type(module).__mro__)))
-        annotations = {name: kind for name, kind in declared.items() if name != CALL_OVERRIDE}
-        values = self, self._replicate, self._reduce_module, annotations
-        vars(module).update(zip(_ATTRIBUTES, values, strict=True))
+        if not is_recording():
+            # A module that was made from another's attributes has that one's interceptor among them.
+            if (caller := sys._getframe(1).f_locals.get("self")) is not module and self._is_held_by(caller):
+                self = installed(type(self), module := caller, self.options) or self
+            if len(args) == 1 and type(x := args[0]) in PLAIN and not kwargs:
+                sizes = self.sizes.get(key := (x.dtype, x.requires_grad and is_grad_enabled()))
+                if sizes is None:
+                    sizes = self.sizes[key] = self.might_gain(module, *key)
+                if x.numel() in sizes and _is_plain_call(x) and (taken := self.attempt(module, x)):
+                    return taken[0]
+        return getattr(module, MODULE_CALL)(*args, **kwargs)
 
-    def _replicate(self) -> nn.Module:
-        """DataParallel's replica for a GPU, whose calls must not come to this module and its weights."""
-        module = self.module()
-        replica: nn.Module = getattr(type(module), MODULE_REPLICATE)(module)
-        remove_interceptor(replica)
-        return replica
+    def _is_held_by(self, caller: Any) -> bool:
+        return isinstance(caller, nn.Module) and vars(caller).get(CALL_OVERRIDE) is self
 
-    def _reduce_module(self, protocol: int) -> tuple[Any, ...]:
-        """Gives each copy of the module an interceptor of its own, even a shallow copy."""
-        module = self.module()
-        kind: Any = type(module)
-        make, arguments, *rest = kind.__reduce_ex__(module, protocol)
-        if rest and isinstance(rest[0], dict):
-            rest[0] = {name: value for name, value in rest[0].items() if name not in _ATTRIBUTES}
-        return intercepted, (make, arguments, type(self), self.options), *rest
+    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+        raise NotImplementedError
+
+    def attempt(self, module: Any, x: Tensor) -> Sequence[Any] | None:
+        """The result as the one item, since it may itself be None. None leaves the call to the module."""
+        raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a module whose class copies its attributes in a way of its own."""
-        return type(self), (self.module(), *self.options)
+        return installed, (type(self), self.module(), self.options)
+
+
+class _Annotations(dict[str, Any]):
+    """A module's declared types, without the interceptor's. TorchScript then passes over that attribute.
+
+    PyTorch leaves the interceptor out of a copy or a pickle. These go into it, and give it a new one.
+    """
+
+    def __init__(self, kind: type, interceptor: Interceptor | None) -> None:
+        declared = next(filter(None, map(inspect.get_annotations, kind.__mro__)))
+        super().__init__({name: own for name, own in declared.items() if name != CALL_OVERRIDE})
+        self.arguments = kind, interceptor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.arguments
+
+
+def _is_plain_call(x: Tensor) -> bool:
+    """Whether nothing but autograd follows this call.
+
+    Both runs of a checkpoint must save the same tensors, though hooks and modes may come and go between them.
+    It sets hooks for saved tensors in both, so under those every call is left.
+    """
+    return is_ordinary(x) and not (has_saved_tensor_hooks() or has_global_hooks())
+
+
+def profiled(name: str, run: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs a call that was taken. PyTorch's profiler would otherwise show nothing of it."""
+    if not is_profiling():
+        return run(*arguments)
+    with record_function(f"nonlin::{name}"):
+        return run(*arguments)
+
+
+def installed(kind: type[Interceptor], module: nn.Module | None, options: Any) -> Interceptor | None:
+    """Gives the module a new interceptor, if this kind serves it. Pickles refer to this function by name."""
+    if module is None or not isinstance(module, kind.serves):
+        return None
+    interceptor = kind(module, *options)
+    vars(module).update({CALL_OVERRIDE: interceptor, _ANNOTATIONS: _Annotations(type(module), interceptor)})
+    return interceptor
 
 
 def intercepted(
-    make: Callable[..., nn.Module], arguments: tuple[Any, ...], kind: type[Interceptor], options: Any
+    make: Callable[..., nn.Module], arguments: Any, kind: type[Interceptor], options: Any
 ) -> nn.Module:
-    """A new module with an interceptor. Pickles refer to this function by its name."""
-    module = make(*arguments)
-    kind(module, *options).install()
+    """How a pickle of format 1 makes an accelerated module."""
+    installed(kind, module := make(*arguments), options[:1])
     return module
 
 
@@ -81,6 +132,7 @@ def is_intercepted(module: nn.Module) -> bool:
 
 def remove_interceptor(module: nn.Module) -> None:
     """If `Module.compile` has taken the interceptor's place since, that stays."""
-    if isinstance(getattr(vars(module).get(MODULE_REPLICATE), "__self__", None), Interceptor):
-        for name in _ATTRIBUTES[is_compiled(module) :]:
-            vars(module).pop(name, None)
+    if isinstance(vars(module).get(_ANNOTATIONS), _Annotations):
+        del vars(module)[_ANNOTATIONS]
+    if is_intercepted(module):
+        del vars(module)[CALL_OVERRIDE]

@@ -1,100 +1,124 @@
-"""Linear modules: recognising them, and running one alone on nonlin's product."""
+"""Linear modules: recognising them, and running one alone or several with their activations."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn, strided
 
-from nonlin.adapters.torch.devices import is_ordinary
-from nonlin.adapters.torch.internals import MODULE_CALL, has_hooks, is_recording
-from nonlin.adapters.torch.layers import LAYERS, uses_matrix_units
+from nonlin.adapters.torch.layers import LAYERS
 from nonlin.adapters.torch.operands import PLAIN, name_of
-from nonlin.graph.chain import IDENTITY, Layer, chain_of
-from nonlin.torch import gains
-from nonlin.torch.acceleration.interception import Interceptor
+from nonlin.graph.network.graph import Layer, chain
+from nonlin.graph.network.nodes import IDENTITY
+from nonlin.graph.program import Program
+from nonlin.torch.acceleration import gains
+from nonlin.torch.acceleration.guards import Guard, is_patched
+from nonlin.torch.acceleration.interception import Interceptor, profiled
 
-_CHAINS = [chain_of(Layer(IDENTITY, (biased,))) for biased in (False, True)]
-# Each class's forward, by its name, and whether its weight has shape (inputs, outputs).
-_FORWARDS = {
-    "torch.nn.modules.linear.Linear.forward": False,
-    "transformers.pytorch_utils.Conv1D.forward": True,
-}
+# Each class by its name, and whether its weight has shape (inputs, outputs).
+_CLASSES = {"torch.nn.modules.linear.Linear": False, "transformers.pytorch_utils.Conv1D": True}
 
 
-def is_transposed(module: Any) -> bool | None:
-    """Whether a linear module has its weight transposed. None for any other module, or for a subclass."""
-    kind = type(module)
-    forward = getattr(vars(kind).get("forward"), "__code__", None)
-    is_unpatched = forward is not None and forward.co_qualname == f"{kind.__qualname__}.forward"
-    return _FORWARDS.get(f"{kind.__module__}.{kind.__qualname__}.forward") if is_unpatched else None
+def is_transposed(kind: type) -> bool | None:
+    """Whether a linear module has its weight transposed. None for any other class, or for a subclass."""
+    return _CLASSES.get(f"{kind.__module__}.{kind.__qualname__}")
 
 
 def is_linear_class(kind: type) -> bool:
-    return any(f"{base.__module__}.{base.__qualname__}.forward" in _FORWARDS for base in kind.__mro__)
+    return any(is_transposed(base) is not None for base in kind.__mro__)
 
 
-def takes_products(x: Any) -> bool:
-    return is_ordinary(x) and x.ndim > 0 and not is_autocast_enabled("cpu")
+class Dense(NamedTuple):
+    """One linear module, and the activation after it."""
+
+    position: int  # Among the modules that a run is given.
+    transposed: bool
+    program: Program = IDENTITY
+    numbers: tuple[float, ...] = ()  # The activation's parameters.
 
 
-def weight_and_bias(module: nn.Module, transposed: bool, x: Tensor) -> tuple[Tensor, ...] | None:
-    """As a layer takes them, or None unless they are plain, dense parameters of x's dtype."""
-    parameters, dtype = module._parameters, x.dtype
-    weight, bias = parameters.get("weight"), parameters.get("bias", ...)
-    if (
-        weight is None
-        or type(weight) not in PLAIN
-        or weight.dtype is not dtype
-        or weight.layout is not strided
-    ):
-        return None
-    if bias is None:
-        return (weight.T if transposed else weight,)
-    if type(bias) not in PLAIN or bias.dtype is not dtype:  # type: ignore[union-attr]
-        return None
-    return weight.T if transposed else weight, bias  # type: ignore[return-value]
+class Run:
+    """Layers that go to nonlin as one graph, in each call where the rules say that this gains."""
+
+    def __init__(self, layers: Sequence[Dense]) -> None:
+        self.layers, self.is_fused = layers, len(layers) > 1 or layers[0].program is not IDENTITY
+        self._decisions: dict[tuple[Any, ...], tuple[range, Any]] = {}
+
+    def result(self, modules: Sequence[nn.Module], x: Tensor) -> Any:
+        """The one result, or None to leave the call to the modules."""
+        operands, is_tracked = [x], is_grad_enabled()
+        key: list[Any] = [x.dtype, is_tracked and x.requires_grad]
+        for position, transposed, _, numbers in self.layers:
+            parameters: Any = modules[position]._parameters
+            weight, bias = parameters.get("weight"), parameters.get("bias", ...)
+            if type(weight) not in PLAIN or weight.layout is not strided or weight.is_nested:
+                return None
+            key += weight.shape, weight.dtype, is_tracked and weight.requires_grad
+            operands.append(weight.T if transposed and weight.ndim == 2 else weight)
+            if bias is not None:
+                if type(bias) not in PLAIN:
+                    return None
+                key += bias.dtype, is_tracked and bias.requires_grad
+                operands.append(bias)
+            operands += numbers  # type: ignore[arg-type]
+        sizes, graph = self._decisions.get(known := tuple(key)) or self._decide(known, modules, operands)
+        if x.numel() not in sizes or is_autocast_enabled("cpu") or not gains.wants_full_precision():
+            return None
+        try:
+            return profiled("layers" if self.is_fused else "linear", LAYERS.differentiable, graph, operands)
+        except ValueError:  # Shapes that do not fit. PyTorch has its own rules and messages for them.
+            return None
+
+    def _decide(
+        self, key: tuple[Any, ...], modules: Sequence[nn.Module], operands: list[Any]
+    ) -> tuple[range, Any]:
+        """The sizes of x that gain, and the graph."""
+        biased = [modules[layer.position]._parameters["bias"] is not None for layer in self.layers]
+        graph = chain(*(Layer(layer.program, flag) for layer, flag in zip(self.layers, biased, strict=True)))
+        x, arrays = operands[0], [operands[index] for index in graph.arrays]
+        shapes, rows = tuple([tuple(operands[index].shape) for index in graph.weights]), range(0)
+        is_training = is_grad_enabled() and any(a.requires_grad for a in arrays)
+        # For a frozen layer PyTorch need not keep the input, and it has its own rules for odd arrays.
+        is_frozen = (
+            is_training and self.is_fused and not all(operands[i].requires_grad for i in graph.weights)
+        )
+        fits = all(a.dtype is x.dtype and a.is_cpu for a in arrays) and all(
+            len(s) == 2 and 0 not in s for s in shapes
+        )
+        if fits and not is_frozen:
+            rows = gains.rows_that_gain(
+                gains.Products(
+                    shapes, name_of(x.dtype), self.is_fused, is_training, key[1], self.layers[0].transposed
+                )
+            )
+        inputs = shapes[0][1] if rows else 1
+        if len(self._decisions) > 16:
+            self._decisions.clear()
+        self._decisions[key] = range(rows.start * inputs, rows.stop * inputs, inputs), graph
+        return self._decisions[key]
 
 
 class LinearCalls(Interceptor):
-    _seen: tuple[Any, Any, bool | None] = (None, None, None)  # The class, its forward, and `is_transposed`.
-    # The fewest elements of x that were worth it at the last call. Checking this first spares tiny calls.
-    _fewest = 0
+    _chosen: tuple[Guard, Run | None] | None = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = self.module()
-        if (
-            len(args) == 1
-            and type(x := args[0]) in PLAIN
-            and not is_recording()
-            and x.numel() >= self._fewest
-        ):
-            result = None if kwargs else self._product(module, x)
-            if result is not None:
-                return result
-        return getattr(module, MODULE_CALL)(*args, **kwargs)
+    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+        shape = (
+            tuple(getattr(module._parameters.get("weight"), "shape", ())) if self._current(module)[1] else ()
+        )
+        if len(shape) != 2:
+            return gains.ALL
+        shape = shape[::-1] if (transposed := bool(is_transposed(type(module)))) else shape
+        rows = gains.rows_that_gain(
+            gains.Products((shape,), name_of(dtype), False, needs_gradient, needs_gradient, transposed)
+        )
+        return range(rows.start * shape[1], rows.stop * shape[1])
 
-    def _product(self, module: nn.Module, x: Tensor) -> Any:
-        if not takes_products(x) or "forward" in module.__dict__ or has_hooks(module):
-            return None
-        kind, forward, transposed = self._seen
-        if kind is not type(module) or forward is not kind.forward:
-            self._seen = type(module), type(module).forward, (transposed := is_transposed(module))
-        if transposed is None or not (arrays := weight_and_bias(module, transposed, x)):
-            return None
-        shape = arrays[0].shape
-        if len(shape) != 2 or 0 in shape or shape[1] != x.shape[-1]:
-            return None
-        fewest, weights, rows = gains.fewest_rows(*shape), shape[0] * shape[1], x.numel() // shape[1]
-        self._fewest = fewest * shape[1]
-        if rows < fewest or gains.library_is_as_quick(rows, x.itemsize):
-            return None
-        training = is_grad_enabled() and any(a.requires_grad for a in (x, *arrays))
-        if training and not gains.trains_faster(rows, weights):
-            return None
-        if uses_matrix_units(dtype := name_of(x.dtype), rows) or LAYERS.has_quicker_product(
-            dtype, rows, weights
-        ):
-            return None
-        try:
-            return LAYERS.value(_CHAINS[len(arrays) - 1], (x, *arrays))
-        except ValueError:  # A bias of another shape, for which PyTorch has its own rules.
-            return None
+    def attempt(self, module: Any, x: Tensor) -> Any:
+        guard, run = self._current(module)
+        return run.result((module,), x) if run and guard.is_free((module,)) else None
+
+    def _current(self, module: nn.Module) -> tuple[Guard, Run | None]:
+        if self._chosen is None or not self._chosen[0].holds((module,)):
+            transposed = is_transposed(type(module))
+            run = None if transposed is None or is_patched(module) else Run([Dense(0, transposed)])
+            self._chosen = Guard([module], [0]), run
+        return self._chosen

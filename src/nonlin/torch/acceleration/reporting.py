@@ -1,10 +1,12 @@
 """Says what `accelerate` has changed in a model, and measures what that gains."""
 
 import collections
+import contextlib
 import copy
 import itertools
 import math
 import numbers
+import random
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -16,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from nonlin.torch.acceleration.installation import restore
+from nonlin.torch.acceleration.installation import accelerate, restore
 from nonlin.torch.acceleration.interception import is_intercepted
 from nonlin.torch.acceleration.survey import BLOCK, survey
 
@@ -73,7 +75,8 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
     """Print what `accelerate` has changed in the model, and what it has left and why. Returns the same.
 
     Given inputs for the model, it also times it with and without nonlin, with no gradients, and compares the
-    outputs. The model, the inputs and PyTorch's random numbers are left as they were.
+    outputs. That runs on a copy, so the model, the inputs and the random numbers are left as they were. If
+    the model has not been accelerated, the copy is.
     """
     found = Report(_rows(model))
     if args or kwargs:
@@ -84,13 +87,15 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
 
 def _rows(model: nn.Module) -> tuple[Row, ...]:
     parts, counts = survey(model), collections.Counter[tuple[bool, str, str]]()
-    fused = {id(thing) for part in parts if is_intercepted(part.called) for thing in part.fused}
+    fused = {
+        id(thing) for part in parts if part.fused and is_intercepted(part.module) for thing in part.fused
+    }
     for part in parts:
-        changed = is_intercepted(part.called) and not part.reason
+        changed = not part.reason and is_intercepted(part.module)
         if changed and part.role == BLOCK:
             note = "runs its layers as one network"
-        elif id(part.place.held if part.place else part.called) in fused:
-            changed, note = True, "fused in its block"
+        elif id(part.module) in fused:
+            changed, note = True, "fused in its Sequential"
         else:
             note = "" if changed else part.reason or "accelerate has not been applied to it"
         counts[not changed, part.title, note] += 1
@@ -99,20 +104,23 @@ def _rows(model: nn.Module) -> tuple[Row, ...]:
     )
 
 
-def _twin(model: nn.Module) -> nn.Module:
-    """A copy that shares the model's weights, so that a call may change its buffers and attributes."""
-    # A call writes to these: an embedding with `max_norm` rescales its rows, and a lazy module initialises.
-    written = {id(module.weight) for module in model.modules() if _rescales_its_weight(module)}
-    shared = [a for a in model.parameters() if id(a) not in written and not is_lazy(a)]
+def _copy(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
     # deepcopy refuses a tensor that autograd has computed, such as a pruned weight.
-    derived = [
-        a for module in model.modules() for a in vars(module).values() if isinstance(a, Tensor) and a.grad_fn
-    ]
-    return copy.deepcopy(model, {id(a): a for a in (*shared, *derived)})
+    attributes = (a for module in model.modules() for a in vars(module).values())
+    derived = {id(a): a.detach().clone() for a in attributes if isinstance(a, Tensor) and a.grad_fn}
+    return copy.deepcopy(model, derived | {id(a): a for a in shared})
 
 
-def _rescales_its_weight(module: nn.Module) -> bool:
-    return isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None
+@contextlib.contextmanager
+def _same_random_numbers() -> Iterator[None]:
+    """Puts back PyTorch's, Python's and NumPy's generators, any of which a model may draw from."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
 
 
 @torch.no_grad()
@@ -121,13 +129,18 @@ def _measured(found: Report, model: nn.Module, args: Any, kwargs: Any) -> Report
         # Each run gets copies, since a model may change its input, or a cache.
         clones = {id(a): a.clone() for a in _numbers_in((args, kwargs), set()) if isinstance(a, Tensor)}
         own_args, own_kwargs = copy.deepcopy((args, kwargs), clones)
-        with torch.random.fork_rng(devices=[]):
+        with _same_random_numbers():
             started = time.perf_counter()
             outputs = twin(*own_args, **own_kwargs)
             return time.perf_counter() - started, outputs
 
-    twins = _twin(model), restore(_twin(model))
-    difference = _largest_difference(*(run(twin)[1] for twin in twins))
+    def with_nonlin(twin: nn.Module) -> nn.Module:
+        return twin if any(map(is_intercepted, twin.modules())) else accelerate(twin)
+
+    # A call may write to the weights, so each output comes from a fresh copy. The timed pair shares one.
+    difference = _largest_difference(run(with_nonlin(_copy(model)))[1], run(restore(_copy(model)))[1])
+    twin = with_nonlin(_copy(model))
+    twins = twin, restore(_copy(twin, [a for a in twin.parameters() if not is_lazy(a)]))
     times, end = list[list[float]](), time.perf_counter() + _SECONDS
     while len(times) < _FEWEST_RUNS or time.perf_counter() < end:
         times.append([run(twin)[0] for twin in twins])

@@ -10,23 +10,22 @@ from nonlin.adapters.torch import internals
 from nonlin.adapters.torch.devices import kernels_for
 from nonlin.adapters.torch.operands import PLAIN
 from nonlin.torch.acceleration import activations
-from nonlin.torch.acceleration.blocks import Plan
-from nonlin.torch.acceleration.bytecode import checks_identity_of
+from nonlin.torch.acceleration.blocks import stretches
+from nonlin.torch.acceleration.guards import is_patched
 from nonlin.torch.acceleration.interception import is_compiled
 from nonlin.torch.acceleration.linears import is_linear_class, is_transposed
-from nonlin.torch.places import Place, places_in
+from nonlin.torch.places import places_in
 
 BLOCK, LINEAR, ACTIVATION = "block", "linear", "activation"
+_PATCHED = "its forward, or a function that this calls, has been replaced"
 
 
 class Part(NamedTuple):
     role: str
-    path: str
     title: str
-    called: Any  # The module whose calls would be intercepted.
+    module: Any
     reason: str | None  # Why it is left, or None if it is changed.
-    place: Place | None = None  # For an activation.
-    fused: tuple[Any, ...] = ()  # For a block: the modules and functions that it runs as one.
+    fused: tuple[Any, ...] = ()  # For a Sequential: the modules that it can run as one.
 
 
 def survey(model: nn.Module) -> list[Part]:
@@ -34,7 +33,7 @@ def survey(model: nn.Module) -> list[Part]:
     everywhere = _reason_to_leave_all(model)
     return [
         part._replace(
-            reason=part.reason or everywhere or ("it is compiled" if is_compiled(part.called) else None)
+            reason=part.reason or everywhere or ("it is compiled" if is_compiled(part.module) else None)
         )
         for part in parts
     ]
@@ -52,32 +51,32 @@ def _reason_to_leave_all(model: nn.Module) -> str | None:
 
 def _activations(model: nn.Module) -> Iterator[Part]:
     for place in places_in(model):
-        is_module, reason = isinstance(place.held, nn.Module), place.obstacle()
-        if place.known and not reason:
-            reason = activations.reason_to_leave(place.known)
-            if place.known.inplace and not is_module:
-                reason = reason or "it is a function that works in place"
-            if not is_module and checks_identity_of(type(place.owner), place.attribute):
-                reason = reason or "its module may ask, with `is`, which function it holds"
-        yield Part(
-            ACTIVATION, place.path, place.title, place.held if is_module else place.owner, reason, place
+        reason = (
+            place.obstacle() if isinstance(place.held, nn.Module) else "it is a function, and not a module"
         )
+        if place.known and not reason:
+            reason = activations.reason_to_leave(place.known) or (
+                _PATCHED if is_patched(place.held) else None
+            )
+        yield Part(ACTIVATION, place.title, place.held, reason)
 
 
 def _layers(model: nn.Module) -> Iterator[Part]:
-    for path, module in model.named_modules():
+    for module in model.modules():
         title = type(module).__name__
         if is_linear_class(type(module)):
-            yield Part(LINEAR, path, title, module, _reason_to_leave_linear(module))
-        elif "forward" not in vars(module) and any(is_transposed(c) is not None for c in module.children()):
-            plan = Plan(module, False)
-            if plan.fused:
-                yield Part(BLOCK, path, title, module, None, fused=tuple(plan.bypassed))
+            yield Part(LINEAR, title, module, _reason_to_leave_linear(module))
+        elif type(module) is nn.Sequential:
+            children = list(module._modules.values())
+            # Without its dropouts, it shows what can be fused in evaluation, whichever mode it is in now.
+            children = [child for child in children if type(child) is not nn.Dropout]
+            if fused := [m for start, stop, _ in stretches(children, False) for m in children[start:stop]]:
+                yield Part(BLOCK, title, module, _PATCHED if is_patched(module) else None, tuple(fused))
 
 
 def _reason_to_leave_linear(module: nn.Module) -> str | None:
-    if is_transposed(module) is None:
+    if is_transposed(type(module)) is None:
         return "it is a subclass, which may compute something else"
-    if "forward" in vars(module):
-        return "its forward has been replaced"
-    return None if type(module._parameters.get("weight")) in PLAIN else "its weight is not a plain parameter"
+    if type(module._parameters.get("weight")) not in PLAIN:
+        return "its weight is not a plain parameter"
+    return _PATCHED if is_patched(module) else None
