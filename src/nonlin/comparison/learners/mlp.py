@@ -92,7 +92,7 @@ class _PerceptronRun:
         }
 
     def model(self) -> Any:
-        return Model(
+        return Model.of(
             Encoding.of(self.prepared.data.schema, self.prepared.preparation), self.estimator.network_
         )
 
