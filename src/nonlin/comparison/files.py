@@ -1,8 +1,10 @@
 """Writing a file so that it is never seen half written, and reading records from one."""
 
 import contextlib
+import errno
+import functools
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,12 +24,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     destination = destination.resolve()  # A link goes on pointing at the file.
     partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        old = destination.stat() if destination.exists() else None
+        # Renaming needs only the folder's permission, and root may write to anything, so both are checked.
+        if old and not (old.st_mode & 0o222 and os.access(destination, os.W_OK)):
+            raise PermissionError(errno.EACCES, "the file is read-only")
+        # Whoever opens a file can go on reading it, so it is private until it has the old one's permissions.
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)) as file:
+            if old:
+                _copy_permissions(old, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if destination.exists():
-            shutil.copymode(destination, partial)
         partial.replace(destination)
     except OSError as error:
         if error.errno:
@@ -36,6 +43,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    if hasattr(os, "chown"):  # Windows has no owners of this kind.
+        for owner in (-1, old.st_uid):  # Any member may set the group, but only root the owner.
+            with contextlib.suppress(OSError):
+                os.chown(path, owner, old.st_gid)
+    path.chmod(stat.S_IMODE(old.st_mode))
 
 
 def as_record(kind: type[_T], content: Any) -> _T:

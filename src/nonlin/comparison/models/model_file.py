@@ -13,6 +13,7 @@ import numpy as np
 
 import nonlin
 from nonlin.comparison.files import as_record, replacing
+from nonlin.comparison.models import output_layer
 from nonlin.comparison.models.predictor import Encoding
 from nonlin.comparison.models.stored_activation import StoredActivation
 from nonlin.network import Network
@@ -42,15 +43,30 @@ def is_model_file(path: Path) -> bool:
 
 
 def write(path: str | os.PathLike[str], encoding: Encoding, network: Network) -> None:
+    """`network` is as it was trained. Nothing is written unless `read` would accept it."""
+    try:
+        content = _packed(encoding, network)
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _contents(archive, len(content))
+    except ValueError as error:
+        raise ValueError(f"the model cannot be saved, so {path} is unchanged: {error}") from error
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _packed(encoding: Encoding, network: Network) -> bytes:
     activations = [StoredActivation.of(layer.activation) for layer in network.layers]
     document = _Document(FORMAT, f"nonlin {nonlin.__version__}", encoding, activations)
     # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive, np.errstate(over="ignore"):
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(dataclasses.asdict(document)))
         for index, layer in enumerate(network.layers):
+            if layer.bias is None:
+                raise ValueError(f"layer {index} has no bias: give it one of zeros")
             for part in ("weight", "bias"):
                 with archive.open(zipfile.ZipInfo(_entry(index, part)), "w", force_zip64=True) as entry:
                     np.save(entry, np.asarray(getattr(layer, part), "<f4"), allow_pickle=False)
+    return file.getvalue()
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Encoding, Network]:
@@ -103,12 +119,12 @@ def _check_fits(encoding: Encoding, network: Network) -> None:
     inputs = network.layers[0].weight.shape[1]
     if schema.image_shape and np.prod(schema.image_shape, dtype=float) != inputs:
         raise ValueError("its images do not fit its network")
+    output_layer.check_fits(network.layers[-1], encoding)
     row = np.zeros((1, *(schema.image_shape or [len(schema.features)])))
-    outputs = network(preparation.inputs(row).reshape(1, -1))
+    network(preparation.inputs(row).reshape(1, -1))
     scalings = [preparation.numbers, *[preparation.target] * (not schema.classes)]
     if (
-        outputs.shape != (1, len(schema.classes) if len(schema.classes) > 2 else 1)
-        or (preparation.target is None) != bool(schema.classes)
+        (preparation.target is None) != bool(schema.classes)
         or [feature.kind == "category" for feature in schema.features]
         != list(map(bool, preparation.categories))
         or not all(

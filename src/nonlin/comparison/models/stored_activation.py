@@ -1,5 +1,6 @@
 """An Activation as plain data. A built-in one is a name, and a user's own is the graph of its formula."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass, field
@@ -35,13 +36,16 @@ class StoredActivation:
 
     @classmethod
     def of(cls, activation: Activation) -> "StoredActivation":
+        variant, numbers, *_ = activation._binding
+        if lost := [name for name, value in numbers.items() if np.isnan(np.asarray(value, float)).any()]:
+            raise ValueError(f"the parameter {lost[0]!r} of {activation.name} is NaN")
         if activation._formula.built_in and '"fingerprint":' not in json.dumps(
             found := config.to_config(activation)
         ):
             return cls(activation.name, found)
-        variant, numbers, *_ = activation._binding
         used = [node.value for node in walk([variant.graph]) if node.op == "param"]
-        names = {name: name if _is_plain(name) else f"_{index}" for index, name in enumerate(used)}
+        spare = (name for index in itertools.count() if (name := f"_{index}") not in used)
+        names = {name: name if _is_plain(name) else next(spare) for name in used}
 
         def for_prediction(node: Node) -> Node:
             if node.op == "param":
