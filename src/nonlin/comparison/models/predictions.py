@@ -1,7 +1,6 @@
 """New rows with their predictions, as a table that is safe to open in a spreadsheet."""
 
-import csv
-import io
+import itertools
 import math
 import re
 from typing import IO, Any
@@ -19,6 +18,9 @@ _FAR = 10  # Standard deviations from the training rows' mean, past which a numb
 # Spreadsheets start a formula at these signs, or at their full-width forms, and also after white space.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]?[\d.,]*(?:\d[eE][-+]?\d+)?%?", re.ASCII)
+_BREAKS = r",;\t\r\n"  # Where a spreadsheet may end a cell, whatever the file's own separator is.
+_NEEDS_QUOTES = re.compile(f'["{_BREAKS}]')
+_LATER_PART = re.compile(f"(?<=[{_BREAKS}])[^{_BREAKS}]+")
 
 
 def annotated(model: Predictor, table: Table, decimal: str | None = None) -> tuple[pd.DataFrame, list[str]]:
@@ -49,17 +51,25 @@ def _far_out(model: Predictor, table: Table, features: Any) -> list[str]:
 
 
 def write(rows: pd.DataFrame, file: IO[bytes], separator: str = ",", for_terminal: bool = False) -> None:
-    def cell(value: Any) -> str:
-        text = "" if value is None or value is pd.NA or value is pd.NaT or value != value else str(value)
-        if for_terminal:
-            text = "".join(c if c.isprintable() else " " for c in text)
-        return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    # The csv module cannot be told to quote a cell for a separator other than its own.
+    for row in itertools.chain([rows.columns], zip(*(cells.array for _, cells in rows.items()), strict=True)):
+        line = separator.join(_field(value, not place, for_terminal) for place, value in enumerate(row))
+        file.write(f"{line}\r\n".encode(errors="backslashreplace"))
+    file.flush()
 
-    text = io.TextIOWrapper(file, "utf-8", errors="backslashreplace", newline="")
-    try:
-        # With both characters in the line's end, the writer quotes a cell that holds either.
-        writer = csv.writer(text, delimiter=separator, lineterminator="\r\n")
-        writer.writerow(map(cell, rows.columns))
-        writer.writerows(zip(*(map(cell, column.array) for _, column in rows.items()), strict=True))
-    finally:
-        text.detach()  # It flushes, and leaves the file open.
+
+def _field(value: Any, starts_line: bool, for_terminal: bool) -> str:
+    text = "" if value is None or value is pd.NA or value is pd.NaT or value != value else str(value)
+    if for_terminal:
+        text = "".join(c if c.isprintable() else " " for c in text)
+    if _is_formula(text):
+        text = f"'{text}"
+    if not _NEEDS_QUOTES.search(text):
+        return text
+    if not starts_line:  # To a spreadsheet that splits at another separator, quotes within a line are text.
+        text = _LATER_PART.sub(lambda part: "'" * _is_formula(part[0].lstrip('"')) + part[0], text)
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _is_formula(text: str) -> bool:
+    return _FORMULA.match(text) is not None and _NUMBER.fullmatch(text.lstrip(" ")) is None
