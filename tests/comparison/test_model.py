@@ -311,9 +311,9 @@ def test_a_workbook_keeps_its_empty_row(saved, tmp_path):
     FRAME[:3].reindex([0, 9, 2]).to_excel(tmp_path / "new.xlsx", index=False)
     assert command("predict", saved, tmp_path / "new.xlsx", "-o", tmp_path / "out.tsv").exit_code == 0
     written = pd.read_csv(tmp_path / "out.tsv", sep="\t")
-    assert written["probability_moss"].tolist() == pytest.approx(
-        nonlin.load(saved).predict_proba(FRAME.reindex([0, 99, 2]))[:, 1]
-    )
+    with pytest.warns(UserWarning, match="empty cells"):
+        expected = nonlin.load(saved).predict_proba(FRAME.reindex([0, 99, 2]))[:, 1]
+    assert written["probability_moss"].tolist() == pytest.approx(expected)
 
 
 def test_one_column_with_a_unit_and_a_doubtful_mark_is_read_as_in_training(predict, tmp_path):

@@ -150,7 +150,7 @@ def from_table(
 
 def _as_feature(name: str, column: Column) -> Feature:
     codes = {label: code for code, label in enumerate(column.labels)}
-    return Feature(name, column.kind, codes, column.mark, column.unit)
+    return Feature(name, column.kind, codes, column.mark, column.unit, column.profile)
 
 
 def _classes(column: Cells, kept: NDArray[np.intp], y: NDArray[Any], from_cells: bool) -> list[Label]:
@@ -247,6 +247,8 @@ def _attach(table: Table, values: Any, role: str) -> str:
 def _read_target(interpreter: Interpreter, column: Cells, task: str | None, kind: str | None) -> Column:
     if task is None and columns.holds_dates(column):
         raise ValueError(f"the target {quoted(column.name)} holds dates, not classes or numbers")
+    if kind is None and task != REGRESSION and columns.holds_numbered_classes(column, task is not None):
+        kind = CATEGORY
     return interpreter.read(column, NUMBER if task == REGRESSION else kind)
 
 

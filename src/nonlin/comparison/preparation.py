@@ -58,6 +58,10 @@ class OneHot:
             levels = levels[np.sort(np.argsort(-counts, kind="stable")[: MOST_LEVELS - 1])]
         return cls(np.nan_to_num(levels, nan=_MISSING).astype(int).tolist(), pooled)
 
+    @property
+    def may_have_gaps(self) -> bool:
+        return self.pooled or _MISSING in self.levels
+
     def apply(self, codes: NDArray[np.float64]) -> NDArray[np.bool_]:
         hot = np.nan_to_num(codes, nan=_MISSING)[:, None] == self.levels
         return np.column_stack([hot, ~hot.any(axis=1)]) if self.pooled else hot

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonlin.comparison import images
-from nonlin.comparison.tables import cells, columns
+from nonlin.comparison.tables import cells, scale
 from nonlin.comparison.tables.cells import quoted
 from nonlin.comparison.tables.columns import CATEGORY, Interpreter
+from nonlin.comparison.tables.labels import Matcher
 from nonlin.comparison.tables.numbers import Cells, as_numbers, unusable_type
-from nonlin.comparison.tables.table import Table, as_table
+from nonlin.comparison.tables.profile import Profile
+from nonlin.comparison.tables.table import Table, as_table, listed
 from nonlin.function.parameters import nearest
 
 UNKNOWN = -1  # The code of a category that the training rows did not have.
@@ -30,38 +31,25 @@ class Feature:
     codes: dict[str, int] = field(default_factory=dict)  # Of a category's labels.
     mark: Literal[".", ","] | None = None  # The decimal mark and the unit that its numbers were written with.
     unit: str = ""
+    profile: Profile | None = None  # Early files lack it, and their Encoding fills it in.
+    knows_all_labels: bool = True  # A model forgets those that are too rare to have an input.
 
-    def read(self, column: Cells, interpreter: Interpreter, same_format: bool) -> NDArray[np.float64]:
+    def read(
+        self, column: Cells, interpreter: Interpreter, same_format: bool, in_workbook: bool
+    ) -> NDArray[np.float64]:
         """Numbers or codes, with NaN where missing. `same_format` lets the old mark settle a doubt."""
         if self.kind == CATEGORY:
-            code_of = self._matcher()
-            return column.spread(map(code_of, column.distinct), np.nan).astype(float)
+            labels = map(Matcher(self.codes, column).label, range(len(column.distinct)))
+            codes = (UNKNOWN if label is None else self.codes[label] for label in labels)
+            return column.spread(codes, np.nan).astype(float)
         mark = interpreter.mark or (self.mark if same_format else None)
         found = as_numbers(column, mark, interpreter.separator, required=True, expected_unit=self.unit)
-        assert found is not None
+        assert found is not None and self.profile is not None
+        if not interpreter.is_told:
+            scale.check_thousands(column, found.mark, mark is not None, self.profile)
+        if self.unit == "%":
+            scale.check_percentages(column, found.values, self.profile, in_workbook)
         return found.values
-
-    def _matcher(self) -> Callable[[Any], int]:
-        """A cell is the label that it spells, or else the only one that differs just in how it is written."""
-        alike = defaultdict(list)
-        for label, code in self.codes.items():
-            alike[_plain(label)].append(code)
-
-        def code_of(cell: Any) -> int:
-            if (written := cells.text(cell)) in self.codes:
-                return self.codes[written]
-            candidates = alike.get(_plain(written), [])
-            return candidates[0] if len(candidates) == 1 else UNKNOWN
-
-        return code_of
-
-
-def _plain(label: str) -> str | float:
-    """A label without its case. As a number, 3 is the same label as 3.0."""
-    quantity = cells.quantity(label)
-    if quantity and quantity.with_point is not None and not quantity.unit and abs(quantity.with_point) < 1e15:
-        return quantity.with_point
-    return columns.without_slips(label)
 
 
 @dataclass(frozen=True)
@@ -87,7 +75,7 @@ class Schema:
         return sorted(range(len(keys)), key=keys.__getitem__)
 
     def read(self, X: Any, decimal: str | None = None, role: str = "X") -> tuple[NDArray[Any], list[str]]:
-        """The features of new rows, and remarks on any cells that were empty or unknown."""
+        """The features of new rows, and remarks on any cells unlike those of the training rows."""
         if self.image_shape is not None:
             array = images.checked(X.frame if isinstance(X, Table) else X, role)
             if array.shape[1:] != self.image_shape:
@@ -96,9 +84,9 @@ class Schema:
                 )
             return array, []
         table = X if isinstance(X, Table) else as_table(X, role)
-        names = self._matched(table)
-        values = self.read_columns(table, dict(zip(names, self.features, strict=True)), decimal)
-        return values, _remarks(table, names, self.features, values)
+        features = dict(zip(self._matched(table), self.features, strict=True))
+        values = self.read_columns(table, features, decimal)
+        return values, list(_remarks(table, features, values))
 
     def read_columns(
         self, table: Table, features: dict[str, Feature], decimal: str | None
@@ -111,7 +99,9 @@ class Schema:
         interpreter = Interpreter(raw, table.separator, decimal)
         same_format = table.separator in (self.separator, None)
         pairs = zip(features.values(), raw, strict=True)
-        return np.column_stack([feature.read(column, interpreter, same_format) for feature, column in pairs])
+        return np.column_stack(
+            [feature.read(column, interpreter, same_format, table.from_workbook) for feature, column in pairs]
+        )
 
     def _matched(self, table: Table) -> list[str]:
         """For each feature, the name of its column in this table."""
@@ -127,7 +117,7 @@ class Schema:
             found += alike
             missing += [] if alike else [name]
         if missing:
-            listing = ", ".join(map(quoted, missing[:12])) + (", ..." if len(missing) > 12 else "")
+            listing = listed(missing)
             close = nearest(missing[0], others) if len(missing) == 1 else ""
             raise ValueError(
                 f"the table lacks the column{'s' * (len(missing) > 1)} {listing}, which the model needs"
@@ -148,20 +138,28 @@ class Schema:
         )
 
 
-def _remarks(table: Table, names: list[str], features: list[Feature], values: NDArray[Any]) -> list[str]:
-    remarks = []
-    for name, feature, column in zip(names, features, values.T, strict=True):
-        if feature.kind == CATEGORY and (new := np.flatnonzero(column == UNKNOWN)).size:
-            remarks.append(
-                f"In {quoted(name)}, {counted_rows(new.size)} a category that the model does not know, "
-                f"such as {quoted(table.frame[name].iloc[new[0]])} in row {table.frame.index[new[0]]}."
-            )
-    if (gaps := np.flatnonzero(np.isnan(values).any(axis=1))).size:
-        remarks.append(
-            f"{counted_rows(gaps.size)} empty cells, which were treated as in training. "
-            f"The first is row {table.frame.index[gaps[0]]}."
+def _remarks(table: Table, features: dict[str, Feature], values: NDArray[Any]) -> Iterator[str]:
+    """On cells of a kind that the training rows did not have."""
+    gaps = {}
+    for (name, feature), column in zip(features.items(), values.T, strict=True):
+        assert feature.profile is not None
+        if feature.kind == CATEGORY:
+            odd = (column == UNKNOWN) & feature.knows_all_labels
+            what = "a category that the model does not know"
+        else:  # A number far from all that the model has seen is most often in another unit.
+            odd = feature.profile.is_far(column)
+            what = f"a number over {feature.profile.reach} standard deviations from the training rows' mean"
+        if odd.any():
+            cell, row = table.frame[name].iloc[odd.argmax()], table.frame.index[odd.argmax()]
+            yield f"In {quoted(name)}, {counted_rows(odd.sum())} {what}, such as {quoted(cell)} in row {row}."
+        if not feature.profile.gaps and (empty := np.isnan(column)).any():
+            gaps[name] = empty
+    if gaps:
+        rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
+        yield (
+            f"In {listed([name for name in table.frame if name in gaps])}, {counted_rows(rows.size)} empty "
+            f"cells, where the training rows had none. The first is row {table.frame.index[rows[0]]}."
         )
-    return remarks
 
 
 def counted_rows(count: int) -> str:

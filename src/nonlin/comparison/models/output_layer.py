@@ -34,7 +34,7 @@ def are_equal(one: DenseLayer, other: DenseLayer) -> bool:
 
 
 def check_fits(layer: DenseLayer, encoding: Encoding) -> None:
-    """Moving rows or scaling them does the same to the outputs only under the activation that training has."""
+    """Moving or scaling its rows does the same to its outputs only if it has training's activation."""
     classes = len(encoding.schema.classes)
     outputs, name = {0: (1, "identity"), 2: (1, "sigmoid")}.get(classes, (classes, "softmax"))
     if (len(layer.weight), layer.activation.name) != (outputs, name):

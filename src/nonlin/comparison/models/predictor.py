@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import column_or_1d
 
 from nonlin.comparison.images import in_pieces
 from nonlin.comparison.preparation import Preparation
 from nonlin.comparison.schema import Schema
+from nonlin.comparison.tables.profile import Profile
+from nonlin.comparison.tables.table import from_frame
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,11 +28,23 @@ class Encoding:
     schema: Schema
     preparation: Preparation
 
+    def __post_init__(self) -> None:
+        if any(feature.profile is None for feature in self.schema.features):
+            object.__setattr__(self, "schema", _with_profiles(self.schema, self.preparation))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     @classmethod
     def of(cls, schema: Schema, preparation: Preparation) -> Encoding:
         """It forgets the rare labels that have no input of their own, since they could identify a row."""
         features = [
-            replace(feature, codes={k: code for k, code in feature.codes.items() if code in one_hot.levels})
+            replace(
+                feature,
+                codes={label: code for label, code in feature.codes.items() if code in one_hot.levels},
+                knows_all_labels=not one_hot.pooled,
+            )
             if one_hot
             else feature
             for feature, one_hot in zip(schema.features, preparation.categories, strict=True)
@@ -36,11 +53,30 @@ class Encoding:
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """The rows as the network gets them: scaled, imputed and one-hot encoded."""
-        return self.preparation.inputs(self.schema.read(X)[0])
+        return self.preparation.inputs(self.read(X))
+
+    def read(self, X: Any) -> NDArray[Any]:
+        """The rows' features. Each remark on them is a warning, which points past the method that asked."""
+        features, remarks = self.schema.read(X)
+        for remark in remarks:
+            warnings.warn(remark, stacklevel=3)
+        return features
 
     def __repr__(self) -> str:
         shape = self.schema.image_shape
         return f"Encoding({f'images of shape {shape}' if shape else f'{len(self.schema.features)} columns'})"
+
+
+def _with_profiles(schema: Schema, preparation: Preparation) -> Schema:
+    """Early files and pickles have no profiles, but their preparation tells part of what one would."""
+    scalings = zip(preparation.numbers.centres, preparation.numbers.spreads, strict=True)
+    features = [
+        replace(feature, profile=Profile(one_hot.may_have_gaps), knows_all_labels=not one_hot.pooled)
+        if one_hot
+        else replace(feature, profile=Profile.from_scaling(*next(scalings)))
+        for feature, one_hot in zip(schema.features, preparation.categories, strict=True)
+    ]
+    return replace(schema, features=features)
 
 
 class Predictor:
@@ -64,7 +100,7 @@ class Predictor:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A class or a value for each row. A data frame's columns are matched by name."""
-        return self.predict_features(self.encoding.schema.read(X)[0])
+        return self.predict_features(self.encoding.read(X))
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """For each row, the probability of each of `classes_`."""
@@ -72,11 +108,23 @@ class Predictor:
             raise TypeError(
                 f"the model predicts a number for {self.encoding.schema.target.name!r}: use predict"
             )
-        return self.predict_proba_features(self.encoding.schema.read(X)[0])
+        return self.predict_proba_features(self.encoding.read(X))
 
     def score(self, X: Any, y: Any) -> float:
         """The accuracy, or for regression R², as a scikit-learn estimator gives."""
-        return float((accuracy_score if self.encoding.schema.classes else r2_score)(y, self.predict(X)))
+        schema, predicted = self.encoding.schema, self.predict_features(self.encoding.read(X))
+        if not schema.classes:
+            return float(r2_score(y, predicted))
+        return float(accuracy_score(self._class_codes(y), self._class_codes(predicted)))
+
+    def _class_codes(self, classes: Any) -> NDArray[Any]:
+        """y's classes are matched as categories are, so True is the class that a file spelt "TRUE"."""
+        schema = self.encoding.schema
+        table = from_frame(pd.DataFrame({"y": column_or_1d(classes)}))
+        codes = schema.read_columns(table, {"y": schema.target}, None)[:, 0]
+        if (empty := np.isnan(codes)).any():
+            raise ValueError(f"y has no class in row {empty.argmax() + 1}")
+        return codes
 
     def predict_features(self, features: NDArray[Any]) -> NDArray[Any]:
         """`predict`, for rows that the schema has read."""

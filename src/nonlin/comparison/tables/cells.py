@@ -75,6 +75,11 @@ def is_date(cell: Any) -> bool:
     return isinstance(cell, str) and _DATE.fullmatch(text(cell)) is not None
 
 
+def truth(cell: Any) -> float | None:
+    """1 for true and 0 for false, which is what they become in an array."""
+    return {"true": 1.0, "false": 0.0}.get(text(cell).lower())
+
+
 def quantity(cell: Any) -> Quantity | None:
     if isinstance(cell, numbers.Real | decimal.Decimal) and not isinstance(cell, bool):
         return Quantity(float(cell), float(cell))

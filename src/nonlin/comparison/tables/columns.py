@@ -8,8 +8,10 @@ from typing import Final, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nonlin.comparison.tables import cells
+from nonlin.comparison.tables import cells, scale
+from nonlin.comparison.tables.labels import sharing_a_number, usual_form, without_slips
 from nonlin.comparison.tables.numbers import Cells, as_numbers
+from nonlin.comparison.tables.profile import Profile
 
 NUMBER: Final = "number"
 CATEGORY: Final = "category"
@@ -20,6 +22,7 @@ _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:id[\W_])"
 _SERIAL = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
 _DATE = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
 _REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
+_MOST_NUMBERED_LABELS = 30  # More different numbers than this are taken for measurements.
 
 
 class Column(NamedTuple):
@@ -36,6 +39,12 @@ class Column(NamedTuple):
     def levels(self) -> NDArray[np.float64]:
         return np.unique(self.values[~np.isnan(self.values)])
 
+    @property
+    def profile(self) -> Profile:
+        if self.kind == NUMBER:
+            return Profile.of_numbers(self.values)
+        return Profile(gaps=bool(np.isnan(self.values).any()))
+
 
 class Interpreter:
     """Reads the columns of one table, which share a decimal mark."""
@@ -45,24 +54,44 @@ class Interpreter:
             raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
         marks = {mark for column in columns for mark in column.decimal_marks()}
         self.separator, self.mark = separator, decimal or (marks.pop() if len(marks) == 1 else None)
+        self.is_told = decimal is not None
 
     def read(self, column: Cells, kind: str | None = None) -> Column:
         if kind == NUMBER or (kind is None and not column.declared_category):
             found = as_numbers(column, self.mark, self.separator, required=kind == NUMBER)
             if found is not None:
-                return Column(NUMBER, found.values, mark=found.mark, unit=found.unit)
+                if not self.is_told:
+                    scale.check_thousands(column, found.mark, proven=self.mark is not None)
+                note = "" if kind else _note_on_merging(column)
+                return Column(NUMBER, found.values, note=note, mark=found.mark, unit=found.unit)
         return categories(column)
 
 
-def without_slips(label: str) -> str:
-    return label.casefold().removesuffix(".")
+def _note_on_merging(column: Cells) -> str:
+    if len(column.present) > _MOST_NUMBERED_LABELS or not (merged := sharing_a_number(column)):
+        return ""
+    spellings = " and ".join(map(cells.quoted, merged[0]))
+    return f"In {cells.quoted(column.name)}, read {spellings} as one number: --category keeps them apart."
+
+
+def holds_numbered_classes(column: Cells, classifies: bool) -> bool:
+    """Whether a target's numbers are labels, as 1.1 and 1.10 are. `classifies` says that it has classes."""
+    if not classifies and len(column.present) > _MOST_NUMBERED_LABELS:
+        return False
+    merged = sharing_a_number(column)
+    if classifies or len(column.present) - sum(len(counts) - 1 for counts in merged) <= 2:
+        return bool(merged)
+    # A rare second spelling of a measurement is a slip.
+    return any(10 * sorted(counts.values())[-2] >= max(counts.values()) for counts in merged)
 
 
 def categories(column: Cells) -> Column:
     """Codes count up in order of appearance, so that a label's spelling changes no result."""
     spellings: dict[str, int] = defaultdict(int)
     written = {index: cells.text(column.distinct[index]) for index in column.present}
+    first_form: dict[str, str] = {}
     for index, spelling in written.items():
+        written[index] = spelling = first_form.setdefault(usual_form(spelling), spelling)
         spellings[spelling] += column.counts[index]
     commonest: dict[str, str] = {}
     meant = {}

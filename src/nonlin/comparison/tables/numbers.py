@@ -35,6 +35,8 @@ class Cells:
         if column.dtype.kind == "m":
             column = column.dt.total_seconds()
         self.declared_category = isinstance(column.dtype, pd.CategoricalDtype)
+        dtype = getattr(column.dtype, "numpy_dtype", column.dtype)  # Nullable types wrap one of NumPy's.
+        self.precision = dtype if dtype.kind == "f" else np.dtype(float)
         if column.dtype == np.float16:  # pandas cannot factorize it.
             column = column.astype(np.float32)
         self.codes, distinct = pd.factorize(column)
@@ -56,6 +58,12 @@ class Cells:
         row = self.rows[np.argmax(self.codes == index)]
         cell = cells.quoted(self.distinct[index])
         raise ValueError(f"row {row}, column {cells.quoted(self.name)}: {cell} {problem}")
+
+    def refuse_as_doubtful(self, index: int) -> NoReturn:
+        quantity = self.quantities[index]
+        assert quantity is not None
+        readings = f"{quantity.with_point:g} or {quantity.with_comma:g}"
+        self.refuse(index, f"could be {readings}: give the decimal mark with --decimal")
 
     def decimal_marks(self) -> set[str]:
         """The decimal marks that this column proves, by a number that cannot be read with the other mark."""
@@ -84,7 +92,9 @@ def as_numbers(
     """
     values, unit = column.distinct, ""
     used_mark: Literal[".", ","] | None = None
-    if not column.typed:
+    if expected_unit == "" and all(cells.truth(values[index]) is not None for index in column.present):
+        values = list(map(cells.truth, values))  # A flag that was 0 and 1 in training.
+    elif not column.typed:
         read = {
             index: quantity
             for index, quantity in column.quantities.items()
@@ -106,7 +116,7 @@ def as_numbers(
     if (huge := np.flatnonzero(np.abs(np.array(values, float)) > _LARGEST)).size:
         column.refuse(huge[0], "is infinite or too large to train on: correct it, or leave the cell empty")
     # Adding 0 turns -0 into 0.
-    return Numbers(np.asarray(column.spread(values, np.nan) + 0.0, float), used_mark, unit)
+    return Numbers(column.spread(values, np.nan).astype(float) + 0.0, used_mark, unit)
 
 
 def _is_numeric(column: Cells, read: dict[int, Quantity | None]) -> bool:
@@ -162,6 +172,5 @@ def _decimal_mark(
     if doubtful and (len(doubtful) < len(found) or not any_scale) and separator != ",":
         for index in doubtful:
             if separator == ";" or "," in cells.text(column.distinct[index]):
-                readings = " or ".join(f"{value:g}" for value in found[index][:2])
-                column.refuse(index, f"could be {readings}: give the decimal mark with --decimal")
+                column.refuse_as_doubtful(index)
     return "."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,9 +24,12 @@ class Table:
     named: bool = True  # Whether it came with names for its columns.
     from_cells: bool = False  # Whether it was found among the rows of a text file or a sheet.
 
+    @property
+    def from_workbook(self) -> bool:
+        return self.from_cells and self.separator is None
+
     def listing(self) -> str:
-        names = self.frame.columns
-        return ", ".join(map(cells.quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+        return listed(self.frame.columns)
 
     def find(self, wanted: str | int, role: str) -> str:
         """The column with this name, or else at this position, counted from 1."""
@@ -47,6 +50,10 @@ class Table:
             )
         hint = nearest(wanted, names) or f"; the columns are {self.listing()}"
         raise ValueError(f"there is no column {wanted!r} for the {role}{hint}")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(cells.quoted, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
 def column_names(header: Iterable[Any]) -> list[str]:
@@ -86,5 +93,8 @@ def as_table(X: Any, role: str = "X") -> Table:
         raise ValueError(f"{role} must have rows and columns, but its shape is {X.shape}")
     limits.check_shape(*X.shape)
     table = from_frame(pd.DataFrame(X).infer_objects(), named=False)
-    table.frame = table.frame.astype(dict.fromkeys(table.frame.select_dtypes(["number", "bool"]), float))
+    # These types are kept, since they tell how many of a label's digits a cell can have.
+    numeric = table.frame.select_dtypes(["number", "bool"]).dtypes
+    others = [name for name, dtype in numeric.items() if dtype not in (np.int64, np.float32, np.float16)]
+    table.frame = table.frame.astype(dict.fromkeys(others, float))
     return table
