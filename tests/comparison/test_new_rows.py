@@ -156,6 +156,14 @@ def test_a_percentage_without_its_sign_is_not_taken_for_a_hundredth(table):
         encoding.schema.read(read_new_rows(table("t.xlsx", a=[0.9]), encoding.schema))
 
 
+@pytest.mark.parametrize("percents", [3 * np.sin(ROW), 1.08**ROW, ROW / 100])
+def test_fractions_are_told_from_percentages_of_any_size(percents):
+    encoding = encoding_of([f"{value:.2f}%" for value in percents])
+    assert read(encoding, percents) == percents.tolist()
+    with pytest.raises(ValueError, match="write it with its % sign"):
+        read(encoding, percents / 100)
+
+
 def test_a_test_sets_target_is_held_to_its_scale_too(table):
     data = load(table(a=np.sin(ROW), y=SHARES), "y")
     with pytest.raises(ValueError, match=r"column 'y': '0\.14' could be"):
@@ -192,6 +200,15 @@ def test_thousands_among_whole_numbers_are_not_read_as_a_fraction(table, cells, 
 def test_fractions_with_three_places_stay_fractions(table, cells):
     data = load(table(a=cells * 20, b=["1.5", "2"] * 30, y=ROW % 2), "y")
     assert float(cells[0]) in data.features[0]
+
+
+def test_a_column_that_is_wholly_in_doubt_is_refused_or_remarked_on(table, tmp_path):
+    cells = [f"{row + 1}.600" for row in ROW]
+    (tmp_path / "t.csv").write_text(as_csv([["a", "y"], *zip(cells, ROW % 2, strict=True)], delimiter=";"))
+    with pytest.raises(ValueError, match=r"column 'a': '1\.600' could be 1\.6 or 1600"):
+        load(str(tmp_path / "t.csv"), "y")
+    sheet = load(table("t.xlsx", a=cells, y=ROW % 2), "y")
+    assert sheet.notes == ["In 'a', read '1.600' as 1.6, not 1600."]
 
 
 def test_new_thousands_are_held_against_the_training_rows(table):

@@ -62,9 +62,24 @@ class Interpreter:
             if found is not None:
                 if not self.is_told:
                     scale.check_thousands(column, found.mark, proven=self.mark is not None)
-                note = "" if kind else _note_on_merging(column)
+                note = self._note_on_mark(column) or ("" if kind else _note_on_merging(column))
                 return Column(NUMBER, found.values, note=note, mark=found.mark, unit=found.unit)
         return categories(column)
+
+    def _note_on_mark(self, column: Cells) -> str:
+        """For numbers typed as text in a sheet or data frame, where nothing shows the decimal mark."""
+        readings = {index: quantity for index, quantity in column.quantities.items() if quantity}
+        if self.mark or self.separator or not readings:
+            return ""
+        if any(
+            None in quantity or quantity.with_point == quantity.with_comma for quantity in readings.values()
+        ):
+            return ""
+        index, first = next(iter(readings.items()))
+        cell = cells.quoted(column.distinct[index])
+        return (
+            f"In {cells.quoted(column.name)}, read {cell} as {first.with_point:g}, not {first.with_comma:g}."
+        )
 
 
 def _note_on_merging(column: Cells) -> str:

@@ -168,8 +168,9 @@ def _decimal_mark(
     if file_mark:
         return file_mark
     doubtful = [index for index, q in found.items() if q.with_point != q.with_comma]
-    # If every number is in doubt, the readings differ by a factor that scaling removes.
-    if doubtful and (len(doubtful) < len(found) or not any_scale) and separator != ",":
+    # If every number is in doubt, the readings differ by a factor that scaling removes. A data frame has no
+    # way to give the mark, so there that is enough.
+    if doubtful and (len(doubtful) < len(found) or not any_scale or separator) and separator != ",":
         for index in doubtful:
             if separator == ";" or "," in cells.text(column.distinct[index]):
                 column.refuse_as_doubtful(index)

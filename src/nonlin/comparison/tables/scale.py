@@ -70,9 +70,8 @@ def check_percentages(
     bare = values[rows]
     if in_workbook:  # The cells' formats are not decoded, so only their size can rule fractions out.
         may_be_fractions = np.median(np.abs(bare)) <= max(1, profile.size / 10)
-    else:
-        may_be_fractions = np.abs(100 * bare - profile.centre).sum() < np.abs(bare - profile.centre).sum()
-        may_be_fractions &= np.abs(bare).max() <= profile.size / 10
+    else:  # Fractions are about a hundredth of the usual size. A few numbers may be small by chance.
+        may_be_fractions = np.sqrt(np.mean(bare**2)) <= profile.size * min(len(bare) + 1, 5) / 50
     if may_be_fractions:
         advice = "save the sheet as CSV, with % signs" if in_workbook else "write it with its % sign"
         problem = f"could be {bare[0]:g}% or {100 * bare[0]:g}%: {advice}, as in the training rows"
