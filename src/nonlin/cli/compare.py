@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -10,6 +10,9 @@ from typer import Option
 from nonlin.cli import output
 from nonlin.cli.formulas import Formulas, Imports
 from nonlin.startup import end_startup
+
+if TYPE_CHECKING:
+    from nonlin.comparison.dataset import Dataset
 
 _TABLE, _EXPERIMENT, _RUNNING = "The table", "The experiment", "Running"
 
@@ -89,13 +92,15 @@ def compare(
                 _check_save(save, [Path(source), *map(Path, filter(None, [test]))], report)
             if ordered and group is not None:
                 output.fail("--ordered and --group split the rows in different ways: choose one")
+            # A table whose target is named has a header, so --no-header can only be about the test set.
+            is_for_test_set = header is False and test is not None and not (target or "").isdecimal()
             data = load(
                 source,
                 target,
                 group=group,
                 task=task,
                 kinds=_kinds(drop=drop, number=number, category=category),
-                header=header,
+                header=None if is_for_test_set else header,
                 decimal=decimal,
                 sheet=sheet,
             )
@@ -105,7 +110,7 @@ def compare(
                 data,
                 activations=None if activations is None else formulas.listed(activations),
                 metric=metric,
-                cv=_in_time_order(folds, len(data.y)) if ordered else folds,
+                cv=_in_time_order(folds, data) if ordered else folds,
                 seeds=seeds,
                 seed=seed,
                 hidden_layer_sizes=_sizes(hidden),
@@ -155,9 +160,17 @@ def _kinds(**columns: list[str] | None) -> dict[str, str]:
     return kinds
 
 
-def _in_time_order(folds: int | None, rows: int) -> object:
+def _in_time_order(folds: int | None, data: "Dataset") -> object:
     from sklearn.model_selection import TimeSeriesSplit
 
+    from nonlin.comparison.leaks import dates
+
+    rows = len(data.y)
+    if problem := dates.disorder(data.dates, data.kept_rows):
+        raise ValueError(
+            f"--ordered tests on later rows, but {problem}: sort them from the oldest, or --drop a column "
+            "of dates that does not give their order"
+        )
     if folds is not None and not 2 <= folds < rows:
         raise ValueError(f"with --ordered, --folds must be at least 2 and below the {rows} rows, not {folds}")
     return TimeSeriesSplit(folds or 10)

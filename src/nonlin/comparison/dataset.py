@@ -12,7 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nonlin.comparison.images import Images, are_images
-from nonlin.comparison.schema import UNKNOWN, Feature, Label, Schema
+from nonlin.comparison.leaks import identifiers
+from nonlin.comparison.leaks.codes import Codes
+from nonlin.comparison.leaks.copies import find_copies
+from nonlin.comparison.leaks.identifiers import Identifier
+from nonlin.comparison.schema import Feature, Label, Schema
 from nonlin.comparison.tables import cells, columns, limits
 from nonlin.comparison.tables.cells import quoted
 from nonlin.comparison.tables.columns import CATEGORY, DROP, NUMBER, Column, Interpreter
@@ -24,7 +28,6 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 
 _MOST_INFERRED_CLASSES = 20
 _MOST_CLASSES = 1_000
-_FEWEST_TEST_ROWS = 10
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
@@ -40,6 +43,10 @@ class Dataset:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     test_rows: int = 0  # How many rows at the end are a fixed test set.
+    # What may tie rows together or order them. These leave out a fixed test set.
+    copies: Codes | None = None
+    identifiers: list[Identifier] = field(default_factory=list)
+    dates: list[Cells] = field(default_factory=list)
 
     @property
     def target(self) -> str:
@@ -114,6 +121,11 @@ def from_table(
         else:
             used[name] = found
             notes.append(found.note)
+    for name in identifiers.row_numbers(used, list(table.frame.columns)) if table.named else ():
+        if name not in kinds:
+            left_out[name] = "identifier"
+            del used[name]
+    notes.append(identifiers.on_sorted_columns(used, y, task == CLASSIFICATION))
     if not used and images is None:
         reasons = ", ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:6])
         raise ValueError(f"no column is left to learn from{f' ({reasons})' if reasons else ''}")
@@ -133,10 +145,16 @@ def from_table(
         table.separator,
         None if images is None else images.shape[1:],
     )
-    return Dataset(
+    features = (
         np.column_stack([used[n].values for n in ordered])
         if images is None
-        else replace(images, positions=kept),
+        else replace(images, positions=kept)
+    )
+    # A column that was given a kind is a feature by the user's choice, unless it plainly identifies.
+    suspects = [one for name, one in raw.items() if name not in kinds or identifiers.identifies(one)]
+    repeating = (identifiers.repeating(one, kept, one.name in used) for one in suspects)
+    return Dataset(
+        features,
         y,
         groups,
         task,
@@ -145,6 +163,9 @@ def from_table(
         kept,
         left_out,
         [note for note in notes if note],
+        copies=find_copies(features, y),
+        identifiers=[one for one in repeating if one],
+        dates=[column for column in raw.values() if columns.holds_dates(column)],
     )
 
 
@@ -177,57 +198,37 @@ def from_arrays(
     images = Images.of(X, channel_axis) if are_images(X) else None
     if images is not None and (kinds or isinstance(y, str) or isinstance(groups, str)):
         raise TypeError("images have no columns: give y and groups as arrays, and leave kinds out")
-    table = as_table(X) if images is None else _without_columns(len(images))
+    table = as_table(X) if images is None else without_columns(len(images))
+    header = list(table.frame.columns)  # New rows are like X, without the columns that are attached next.
+    for level in _identifying_levels(X):
+        attach(table, level, "index")
     chosen = {table.find(name, "kind"): kind for name, kind in (kinds or {}).items()}
     if not table.named:
         # An array's maker has chosen its columns, so one that counts upwards is not an identifier.
         numeric = table.frame.select_dtypes("number")
         chosen = {name: NUMBER for name in numeric if own_model or numeric[name].nunique() > 1} | chosen
-    header = list(table.frame.columns)  # New rows are like X, without the columns that are attached next.
-    target = _attach(table, y, "y")
-    group = None if groups is None else _attach(table, groups, "groups")
+    target = attach(table, y, "y")
+    group = None if groups is None else attach(table, groups, "groups")
     data = from_table(
         table, target, group=group, task=task, kinds=chosen, keep_order=own_model, images=images
     )
     return replace(data, schema=replace(data.schema, header=header))
 
 
-def with_test_set(data: Dataset, X: Any, y: Any, decimal: str | None = None) -> Dataset:
-    """The data and then a test set, which is read as a model's new rows are. `y` may name a column of X."""
-    if isinstance(data.features, Images):
-        features, notes = data.schema.read(X, role="the test set")
-        table = _without_columns(len(features))
-    else:
-        table = replace(X) if isinstance(X, Table) else as_table(X, "the test set")
-        features, notes = data.schema.read(table, decimal)
-    name = _attach(table, y, "y")
-    answers = data.schema.read_columns(table, {name: data.schema.target}, decimal)[:, 0]
-    if data.classes and (new := np.flatnonzero(answers == UNKNOWN)).size:
-        raise ValueError(
-            f"the test set has the class {quoted(table.frame[name].iloc[new[0]])}, "
-            "which the training rows lack"
-        )
-    kept = np.flatnonzero(~np.isnan(answers))
-    if len(kept) < _FEWEST_TEST_ROWS:
-        raise ValueError(f"too few test rows: {len(kept)} have a target, and {_FEWEST_TEST_ROWS} are needed")
-    if lacking := len(answers) - len(kept):
-        notes.append(f"Left out {lacking:,} row{'s' * (lacking > 1)} with no target.")
-    return replace(
-        data,
-        features=data.features.followed_by(features, kept)
-        if isinstance(data.features, Images)
-        else np.concatenate([data.features, features[kept]]),
-        y=np.concatenate([data.y, answers[kept].astype(data.y.dtype)]),
-        notes=[*data.notes, *(f"Test set: {note}" for note in (*table.notes, *notes))],
-        test_rows=len(kept),
-    )
+def _identifying_levels(X: Any) -> list[pd.Series]:
+    """The levels of a data frame's index that hold a repeating id, as after `set_index("patient_id")`."""
+    if not isinstance(X, pd.DataFrame):
+        return []
+    named = [level for level, name in enumerate(X.index.names) if name and name not in X.columns]
+    levels = (X.index.get_level_values(level).to_series() for level in named)
+    return [level for level in levels if not level.is_unique and identifiers.identifies(Cells(level))]
 
 
-def _without_columns(rows: int) -> Table:
+def without_columns(rows: int) -> Table:
     return from_frame(pd.DataFrame(index=range(rows)), named=False)
 
 
-def _attach(table: Table, values: Any, role: str) -> str:
+def attach(table: Table, values: Any, role: str) -> str:
     """Add an argument of `compare` as a column, or find the column that it names."""
     if isinstance(values, str):
         return table.find(values, "target" if role == "y" else "group")
@@ -282,7 +283,7 @@ def _feature(interpreter: Interpreter, raw: Cells, kind: str | None, kept: NDArr
     """The column, or the reason to leave it out."""
     if kind is None and columns.holds_dates(raw):
         return "dates"
-    if kind is None and columns.is_named_identifier(raw):
+    if kind is None and identifiers.identifies(raw):
         return "identifier"
     column = interpreter.read(raw, kind)
     column = column._replace(values=column.values[kept])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 import numbers
@@ -15,6 +16,7 @@ from sklearn.model_selection import ParameterGrid
 from nonlin.catalogue.rectifiers import prelu
 from nonlin.comparison import dataset, execution, folds, metrics, summary
 from nonlin.comparison.cache import Cache
+from nonlin.comparison.fixed_test import with_test_set
 from nonlin.comparison.images import Images
 from nonlin.comparison.learners import mlp, training
 from nonlin.comparison.learners.own_model import OwnModel
@@ -63,7 +65,8 @@ def compare(
     task: "classification" or "regression". By default it is inferred from y.
     metric: "accuracy", "balanced_accuracy", "log_loss", "roc_auc", "r2", "rmse", "mae", a function
         of the true and the predicted values, or a scikit-learn scorer.
-    cv: a number of folds, a scikit-learn splitter, or pairs of training and test indices.
+    cv: a number of folds, a scikit-learn splitter, or pairs of training and test indices. With a number,
+        copies of a row stay on one side of every split, and so do rows that share an id such as patient_id.
     test, seeds: in place of cv, a fixed test set as (X, y), and how often to repeat training.
     groups: rows that share a value stay on one side of every split.
     kinds: "number", "category" or "drop" by column, where the inferred kind is wrong.
@@ -92,7 +95,7 @@ def compare(
         logging.getLogger("nonlin").warning("nonlin: %s", doubt)  # At once, since training may take hours.
         data.notes.append(doubt)
     if test is not None:
-        data = dataset.with_test_set(data, *_test_set(test, y))
+        data = with_test_set(data, *_test_set(test, y))
     chosen_metric = metrics.choose(metric, data)
     if device is not None and network is None:
         raise TypeError('device is for a PyTorch network: give network="cnn", or a function that builds one')
@@ -112,15 +115,16 @@ def compare(
         budget = _budget(data.rows, steps, param_grid)
         learner = _torch_network(network, data, hidden_layer_sizes, device, scheduler is None, budget)
 
-    splits, splitting = _design(data, cv, seeds, int(seed))
+    design = _design(data, cv, seeds, int(seed))
+    data = dataclasses.replace(data, identifiers=[], dates=[])  # Every trial would be sent their text.
     others = references_for(data) if references else []
     on_accelerator = str(device or "cpu") != "cpu"
     functions = list(candidates.values())
-    experiment = Experiment(data, splits, functions, learner, chosen_metric, others, on_accelerator)
+    experiment = Experiment(data, design.folds, functions, learner, chosen_metric, others, on_accelerator)
     no_skill = summary.no_skill_outcomes(experiment)  # First, so that a metric that cannot work fails early.
     store = None if cache is None else Cache(cache, experiment)
     outcomes = execution.run_all(experiment, store, n_jobs, scheduler, progress)
-    result = summary.summarise(experiment, list(candidates), outcomes, no_skill, splitting, int(seed))
+    result = summary.summarise(experiment, list(candidates), outcomes, no_skill, design, int(seed))
     result._train = functools.partial(_fit, experiment, list(candidates), outcomes)
     return result
 
@@ -147,7 +151,7 @@ def _test_set(test: Any, y: Any) -> tuple[Any, Any]:
     return test[0], test[1]
 
 
-def _design(data: dataset.Dataset, cv: Any, seeds: int | None, seed: int) -> tuple[list[folds.Fold], str]:
+def _design(data: dataset.Dataset, cv: Any, seeds: int | None, seed: int) -> folds.Design:
     if not data.test_rows:
         if seeds is not None:
             raise TypeError("seeds repeats training for a fixed test set: give one, or use more folds")
@@ -156,7 +160,7 @@ def _design(data: dataset.Dataset, cv: Any, seeds: int | None, seed: int) -> tup
         raise TypeError("a fixed test set takes the place of the folds: give one or the other")
     seeds = DEFAULT_SEEDS if seeds is None else seeds
     _check_whole("seeds", seeds, 2, 1_000)
-    return folds.over_seeds(data, int(seeds), seed), ""
+    return folds.over_seeds(data, int(seeds), seed)
 
 
 def _torch_network(

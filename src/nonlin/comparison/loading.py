@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from nonlin.comparison.dataset import Dataset, from_table, with_test_set
+from nonlin.comparison.dataset import Dataset, from_table
+from nonlin.comparison.fixed_test import with_test_set
 from nonlin.comparison.schema import Schema
 from nonlin.comparison.tables import readers
 from nonlin.comparison.tables.layout import Request
@@ -24,11 +25,19 @@ def load(
     if target is None and readers.is_bundled(source):
         target = readers.BUNDLED[source]
     table = readers.read(source, Request(target or "1", header), sheet)
-    if target is None:
-        raise ValueError(f"name the column to predict with --target; the columns are {table.listing()}")
+    advice = ""
+    if header is None and not table.named:
+        advice = "It was read as with --no-header: if its first row does name the columns, give --header"
+        table.notes.append(f"{advice}.")
+    try:
+        if target is None:
+            raise ValueError(f"name the column to predict with --target; the columns are {table.listing()}")
+        target = table.find(target, "target")
+    except ValueError as error:
+        raise ValueError(f"{error}. {advice}" if advice else str(error)) from None
     return from_table(
         table,
-        table.find(target, "target"),
+        target,
         group=None if group is None else table.find(group, "group"),
         task=task,
         kinds={table.find(name, f"{kind} option"): kind for name, kind in (kinds or {}).items()},

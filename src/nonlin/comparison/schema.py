@@ -122,6 +122,7 @@ class Schema:
             raise ValueError(
                 f"the table lacks the column{'s' * (len(missing) > 1)} {listing}, which the model needs"
                 + (close.replace("did you mean", "is it") or f"; it has {table.listing()}")
+                + ". If the file has no header, give --no-header" * (table.from_cells and not found)
             )
         return found
 

@@ -18,7 +18,6 @@ CATEGORY: Final = "category"
 DROP: Final = "drop"
 
 _FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:id[\W_])")
 _SERIAL = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
 _DATE = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
 _REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
@@ -135,14 +134,6 @@ def _is_day_number(cell: object) -> bool:
     """Whether the cell is a date, or a spreadsheet's count of days (20,000 is in 1954)."""
     quantity = cells.quantity(cell)
     return 20_000 < (quantity.with_point or 0) < 60_000 if quantity else cells.is_date(cell)
-
-
-def is_named_identifier(column: Cells) -> bool:
-    """Whether the column is named like an identifier and has many values, none of them a fraction."""
-    if not _IDENTIFIER.search(column.name) or len(column.present) <= _FEW_LEVELS:
-        return False
-    readings = (cells.quantity(column.distinct[index]) for index in column.present[:200])
-    return not any((q.with_point or q.with_comma or 0) % 1 for q in readings if q)
 
 
 def why_unvarying(column: Column) -> str | None:
