@@ -3,6 +3,7 @@
 import datetime
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,8 @@ def data_of(X, y="y", groups=None, **kinds):
 
 
 def design_of(X, y="y", cv=None, groups=None, **kinds):
-    return folds.make_folds(data_of(X, y, groups, **kinds), cv, 0)
+    made, splitting = folds.make_folds(data_of(X, y, groups, **kinds), cv, 0)
+    return SimpleNamespace(folds=made, grouping=splitting.grouping)
 
 
 def keeps_together(made, groups):
@@ -258,9 +260,15 @@ def test_a_cache_entry_is_not_reused_for_other_folds(tmp_path):
 
 @pytest.mark.parametrize("name", ["Order", "PID", "CustomerNo", "Unnamed: 0", "", "row_num", "SNo", "idx"])
 def test_a_row_number_is_left_out(name):
-    frame = SORTED.assign(**{name: GAPPED})
+    frame = pd.DataFrame({name: GAPPED}).join(SORTED)
     for rows in (frame, frame.sample(frac=1, random_state=0), pd.concat([frame] * 2)):
-        assert data_of(rows).left_out == {name or "column 6": "identifier"}
+        assert data_of(rows).left_out == {name or "column 1": "identifier"}
+
+
+def test_a_blank_heading_past_the_first_is_a_row_number_only_if_it_rises():
+    frame = SORTED.assign(**{"": GAPPED})
+    assert data_of(frame).left_out == {"column 6": "identifier"}
+    assert not data_of(frame.sample(frac=1, random_state=0)).left_out
 
 
 def test_sorted_noise_scores_as_chance_unless_the_row_number_is_asked_for():
@@ -286,18 +294,18 @@ def test_any_other_sorted_column_is_kept_and_named(name, values):
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "diabetes", "digits"])
 def test_an_ordinary_table_gets_scikit_learns_folds_and_no_remark(name):
     data = data_of(*getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True))
-    design = folds.make_folds(data, 4, 3)
-    assert not data.notes and design.grouping == grouping.Grouping()
+    made, splitting = folds.make_folds(data, 4, 3)
+    assert not data.notes and splitting.grouping == grouping.Grouping()
     kind = model_selection.StratifiedKFold if data.classes else model_selection.KFold
     expected = kind(4, shuffle=True, random_state=3).split(data.features, data.y)
-    np.testing.assert_equal([fold[:2] for fold in design.folds], list(expected))
+    np.testing.assert_equal([fold[:2] for fold in made], list(expected))
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared tables")
 @pytest.mark.parametrize(("name", "target"), [("penguins", "species"), ("mpg", "mpg"), ("mpg", "origin")])
 def test_real_tables_raise_no_alarm(name, target):
     data = loading.load(str(SHARED / f"{name}.csv"), target)
-    assert not data.notes and folds.make_folds(data, None, 0).grouping == grouping.Grouping()
+    assert not data.notes and folds.make_folds(data, None, 0)[1].grouping == grouping.Grouping()
 
 
 def test_a_test_set_says_what_it_shares_with_training(run):
@@ -313,7 +321,7 @@ def test_a_test_set_says_what_it_shares_with_training(run):
 
 def test_with_a_test_set_the_validation_rows_are_grouped():
     data = with_test_set(data_of(COPIES), noise(30, seed=5), "y")
-    assert keeps_together(folds.over_seeds(data, 3, 0).folds, np.r_[PATIENTS, 100:130])
+    assert keeps_together(folds.over_seeds(data, 3, 0)[0], np.r_[PATIENTS, 100:130])
 
 
 DAYS = pd.Series(pd.date_range("2019-11-20", periods=ROWS, freq="20h"))

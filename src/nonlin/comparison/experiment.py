@@ -115,16 +115,16 @@ def compare(
         budget = _budget(data.rows, steps, param_grid)
         learner = _torch_network(network, data, hidden_layer_sizes, device, scheduler is None, budget)
 
-    design = _design(data, cv, seeds, int(seed))
+    splits, splitting = _design(data, cv, seeds, int(seed))
     data = dataclasses.replace(data, identifiers=[], dates=[])  # Every trial would be sent their text.
     others = references_for(data) if references else []
     on_accelerator = str(device or "cpu") != "cpu"
     functions = list(candidates.values())
-    experiment = Experiment(data, design.folds, functions, learner, chosen_metric, others, on_accelerator)
+    experiment = Experiment(data, splits, functions, learner, chosen_metric, others, on_accelerator)
     no_skill = summary.no_skill_outcomes(experiment)  # First, so that a metric that cannot work fails early.
     store = None if cache is None else Cache(cache, experiment)
     outcomes = execution.run_all(experiment, store, n_jobs, scheduler, progress)
-    result = summary.summarise(experiment, list(candidates), outcomes, no_skill, design, int(seed))
+    result = summary.summarise(experiment, list(candidates), outcomes, no_skill, splitting, int(seed))
     result._train = functools.partial(_fit, experiment, list(candidates), outcomes)
     return result
 
@@ -151,7 +151,9 @@ def _test_set(test: Any, y: Any) -> tuple[Any, Any]:
     return test[0], test[1]
 
 
-def _design(data: dataset.Dataset, cv: Any, seeds: int | None, seed: int) -> folds.Design:
+def _design(
+    data: dataset.Dataset, cv: Any, seeds: int | None, seed: int
+) -> tuple[list[folds.Fold], folds.Splitting]:
     if not data.test_rows:
         if seeds is not None:
             raise TypeError("seeds repeats training for a fixed test set: give one, or use more folds")

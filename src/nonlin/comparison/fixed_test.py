@@ -64,7 +64,7 @@ def _on_shared_rows(data: Dataset) -> list[str]:
 def _on_shared_identifiers(data: Dataset, table: Table, kept: NDArray[np.intp]) -> list[str]:
     features = {one.name: one.feature for one in data.identifiers if not one.is_used}
     counts = {
-        name: np.sum(data.schema.read_columns(table, {name: feature}, None)[kept] > UNKNOWN)
+        name: int(np.sum(data.schema.read_columns(table, {name: feature}, None)[kept] > UNKNOWN))
         for name, feature in features.items()
         if name in table.frame
     }

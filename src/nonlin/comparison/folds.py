@@ -37,13 +37,14 @@ class Fold(NamedTuple):
         return (random.integers(count, size=count) for _ in range(self.resamples))
 
 
-class Design(NamedTuple):
-    folds: list[Fold]
-    splitting: str  # Words for the folds, such as "10 stratified folds".
+class Splitting(NamedTuple):
+    """How the folds were made."""
+
+    words: str  # Such as "10 stratified folds".
     grouping: Grouping
 
 
-def over_seeds(data: Dataset, count: int, seed: int) -> Design:
+def over_seeds(data: Dataset, count: int, seed: int) -> tuple[list[Fold], Splitting]:
     """Repeats on a fixed test set. Each has its own validation rows, initial weights and batches."""
     train, test = np.split(np.arange(len(data.y)), [data.rows])
     found = grouping.automatic(data, 1) if data.groups is None else Grouping()
@@ -53,14 +54,14 @@ def over_seeds(data: Dataset, count: int, seed: int) -> Design:
         for own in _seeds(seed, count)
     ]
     # Only the validation rows are nonlin's to choose here, and those raise no score.
-    return Design(folds, "", found._replace(cautions=()))
+    return folds, Splitting("", found._replace(cautions=()))
 
 
 def _seeds(seed: int, count: int) -> list[int]:
     return [int(state) >> 1 for state in np.random.SeedSequence(seed).generate_state(count)]
 
 
-def make_folds(data: Dataset, cv: Any, seed: int) -> Design:
+def make_folds(data: Dataset, cv: Any, seed: int) -> tuple[list[Fold], Splitting]:
     """A number of folds leaves the grouping to nonlin. Any other `cv`, and the user's groups, are obeyed."""
     is_count = cv is None or isinstance(cv, numbers.Integral)
     is_automatic = is_count and data.groups is None
@@ -91,7 +92,7 @@ def make_folds(data: Dataset, cv: Any, seed: int) -> Design:
         found = grouping.obeyed(data, splits)
     if in_time_order and (problem := dates.disorder(data.dates, data.kept_rows)):
         found = found._replace(cautions=(f"The test rows come after the training rows, but {problem}.",))
-    return Design(folds, description, found)
+    return folds, Splitting(description, found)
 
 
 def overlap(folds: list[Fold]) -> float:

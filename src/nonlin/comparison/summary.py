@@ -8,7 +8,7 @@ import numpy as np
 
 from nonlin.comparison import metrics, recommendation, statistics
 from nonlin.comparison.findings import FORMAT, REFERENCE_TITLES, TREES, Estimate, Result
-from nonlin.comparison.folds import Design, overlap
+from nonlin.comparison.folds import Splitting, overlap
 from nonlin.comparison.images import Images
 from nonlin.comparison.learners import references
 from nonlin.comparison.result import Comparison
@@ -30,13 +30,13 @@ def summarise(
     names: list[str],
     outcomes: list[list[Outcome]],
     no_skill: list[Outcome],
-    design: Design,
+    splitting: Splitting,
     seed: int,
 ) -> Comparison:
     """`outcomes` has a row for each activation, and then one for each reference."""
     data, folds, metric, count = experiment.data, experiment.folds, experiment.metric, len(names)
     shared = overlap(folds)
-    tested = _rows_tested(experiment, design) if metric.is_share else None
+    tested = _rows_tested(experiment, splitting) if metric.is_share else None
 
     def estimate(scores: Scores) -> Estimate:
         interval = statistics.interval(scores, shared, tested, metric.highest)
@@ -77,15 +77,15 @@ def summarise(
         best=[names[row] for row in ranking.best],
         winner=None if winner is None else names[winner],
         verdict=" ".join(
-            [statistics.verdict(ranking, names) + _on_references(better), *design.grouping.cautions]
+            [statistics.verdict(ranking, names) + _on_references(better), *splitting.grouping.cautions]
         ),
         seed=seed,
         folds=len(folds),
         checkpoints=experiment.learner.checkpoints,
-        method=_method(experiment, design.splitting, seed, statistics.levels(scores)),
+        method=_method(experiment, splitting.words, seed, statistics.levels(scores)),
         notes=[
             *data.notes,
-            *design.grouping.notes,
+            *splitting.grouping.notes,
             *(_divergence(results[row], len(folds)) for row in ranking.order if results[row].diverged),
             *_steadily_behind(ranking, names),
         ],
@@ -98,10 +98,10 @@ def summarise(
     )
 
 
-def _rows_tested(experiment: Experiment, design: Design) -> int:
+def _rows_tested(experiment: Experiment, splitting: Splitting) -> int:
     """Copies that were kept together are right or wrong together, so they count once."""
-    data, rows = experiment.data, np.concatenate([fold.test for fold in design.folds])
-    if data.copies is not None and design.grouping.groups is not None and not data.test_rows:
+    data, rows = experiment.data, np.concatenate([fold.test for fold in experiment.folds])
+    if data.copies is not None and splitting.grouping.groups is not None and not data.test_rows:
         rows = data.copies[rows]
     return len(np.unique(rows))
 

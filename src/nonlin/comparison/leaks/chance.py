@@ -44,7 +44,7 @@ def _twins_by_chance(distinct: NDArray[np.float64], counts: Codes) -> NDArray[np
     related = misses / np.maximum(odds, 1e-9)
     # Columns that are related enough to make near misses common make the last cell agree more often too.
     related *= np.clip(related.sum() / max(independent.sum(), 1e-9), 1, _EXCESS)
-    return np.maximum(independent, related)
+    return np.asarray(np.maximum(independent, related))
 
 
 def _without_derived(columns: list[Codes]) -> list[Codes]:

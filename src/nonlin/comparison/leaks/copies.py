@@ -43,7 +43,7 @@ def find_copies(features: NDArray[np.float64] | Images, y: NDArray[Any]) -> Code
     whole = joint([rows, y])
     is_multiplied = np.gcd.reduce(np.bincount(whole)) > 1  # Every row occurs twice, say, or four times.
     # A finely measured target tells apart the rows that a few coarse features do not.
-    if 2 * len(np.unique(y)) > whole.max() > 2 * rows.max():
+    if len(np.unique(y)) > whole.max() * (0.5 if is_multiplied else 0.9) and whole.max() > 2 * rows.max():
         is_copied = is_multiplied or beyond_chance(np.column_stack([features, y]), whole)
         return _without_commonplace(whole) if is_copied else None
     return _without_commonplace(rows) if is_multiplied and rows.max() >= _MANY_ROWS else None

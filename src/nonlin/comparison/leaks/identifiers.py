@@ -79,9 +79,11 @@ def repeating(column: Cells, kept: NDArray[np.intp], is_used: bool) -> Identifie
 def row_numbers(used: Mapping[str, Column], header: list[str]) -> list[str]:
     """The columns of whole and distinct numbers whose heading is blank, or like that of a row's number.
 
-    Their order is no test: shuffling rows that were numbered class by class leaves the leak as it is.
+    They need not rise: shuffling rows that were numbered class by class leaves the leak as it is. But a blank
+    heading past the first may be a lost one, so there they must.
     """
-    blank = {f"column {position}" for position, _ in enumerate(header, 1)}
+    blank = [name for position, name in enumerate(header, 1) if name == f"column {position}" and name in used]
+    blank = [name for name in blank if name == header[0] or _is_sorted(used[name].values)]
     named = [name for name in used if name in blank or _ROW_NUMBER.fullmatch(_words(name))]
     if not named:
         return []
