@@ -75,3 +75,23 @@ def test_values_and_gradients(database, operator, dtype):
             with_gradients(lambda x, *_, f=f, a=args, k=kwargs: f(x, *a, **k), *tensors) for f in (ours, op)
         ]
         assert_close(*results, msg=lambda text, sample=sample: f"{sample}: {text}")
+
+
+@pytest.mark.xdist_group("opinfo")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_cross_entropy(database, dtype):
+    with torch.random.fork_rng():
+        from torch.testing._internal.common_modules import module_inputs_torch_nn_CrossEntropyLoss
+
+    samples = database["nn.functional.cross_entropy"].sample_inputs("cpu", dtype, requires_grad=True)
+    cases = [(sample.kwargs, (sample.input, *sample.args)) for sample in samples]
+    for sample in module_inputs_torch_nn_CrossEntropyLoss(None, "cpu", dtype, True, True):
+        cases.append((sample.constructor_input.kwargs, sample.forward_input.args))
+    assert len(cases) > 100
+    for options, (x, target) in cases:
+        tensors = [x, target.detach().requires_grad_()] if target.is_floating_point() else [x]
+        results = [
+            with_gradients(lambda x, t=target, f=library.CrossEntropyLoss(**options): f(x, t), *tensors)  # noqa: B008
+            for library in (nonlin.torch, torch.nn)
+        ]
+        assert_close(*results, msg=lambda text, options=options: f"{options}: {text}")

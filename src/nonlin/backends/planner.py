@@ -95,7 +95,7 @@ def plan(
     leaves, first_result = len(operands), len(call.operands)
     results, summed, dtypes = list(call.outs), [], []
     for index, (result, shape) in enumerate(zip(program.results, shapes.results, strict=True)):
-        dtypes.append(precision.name if result.is_parameter_gradient else call.dtype)
+        dtypes.append(precision.name if result.keeps_compute_type else call.dtype)
         if is_summed := shapes.is_summed(program, index):
             summed.append(index)
         if not call.outs:

@@ -39,6 +39,10 @@ class _LossVariant(Variant):
         x, *params = program.operands
         return replace(program, operands=(x, self.labels, *params))
 
+    def unrounded(self) -> Program:
+        program = self["value",]
+        return replace(program, results=(program.results[0]._replace(unrounded=True),))
+
     def with_probabilities(self, *method: Any) -> Program:
         return self.for_probabilities()[method]
 
@@ -99,6 +103,10 @@ class Loss(Rowwise):
     ) -> Any:
         """The gradient for the logits, given `grad`, the gradient for each row's loss or one for all."""
         return self._loss(("backward", None), (grad, logits, labels), params, out, self._axis(axis))
+
+    def _unrounded(self, logits: Any, labels: Any, axis: int, **params: Any) -> Any:
+        """The losses of 16-bit tensors in float32, with no float32 copy of the logits or of their gradient."""
+        return self._loss(("unrounded",), (logits, labels), params, None, axis)
 
     def _loss(
         self, method: tuple[Any, ...], inputs: tuple[Any, ...], params: dict[str, Any], out: Any, axis: Axes

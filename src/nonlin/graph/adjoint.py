@@ -38,7 +38,11 @@ def pullback(program: Program, wanted: tuple[int, ...], from_output: bool = Fals
     With `from_output`, which needs `follows_from_output`, it takes the result in place of x.
     """
     grads = [
-        Operand(leaf, extent=Extent.ROW if program.lacks_axis(result) else result.extent)
+        Operand(
+            leaf,
+            Role.TANGENT if result.unrounded else Role.INPUT,
+            Extent.ROW if program.lacks_axis(result) else result.extent,
+        )
         for leaf, result in zip(_unused_leaves(program, "grad"), program.results, strict=False)
     ]
     nodes = [_gradient(program, [grad.leaf for grad in grads], program.leaves[i]) for i in wanted]

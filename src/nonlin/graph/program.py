@@ -12,7 +12,8 @@ from nonlin.graph.primitives import nan_guard
 
 class Role(enum.Enum):
     INPUT = enum.auto()  # Data, or a gradient. The results have the inputs' common float type.
-    TANGENT = enum.auto()  # A small change in another operand, for forward mode. It widens no result.
+    # A small change in another operand, or the gradient for an unrounded result. It widens no result.
+    TANGENT = enum.auto()
     PARAMETER = enum.auto()
     MASK = enum.auto()
     LABEL = enum.auto()  # Integers, such as classes. They have no gradient.
@@ -39,11 +40,16 @@ class Result(NamedTuple):
     node: Node
     extent: Extent = Extent.ELEMENT
     gradient_of: Operand | None = None  # The node's values are then summed to that operand's shape.
+    unrounded: bool = False  # Whether it keeps the compute type. Only PyTorch's adapter is asked for this.
 
     @property
     def is_parameter_gradient(self) -> bool:
         """Such a result keeps the compute type, because a sum soon outgrows float16."""
         return self.gradient_of is not None and self.gradient_of.role is Role.PARAMETER
+
+    @property
+    def keeps_compute_type(self) -> bool:
+        return self.unrounded or self.is_parameter_gradient
 
 
 @dataclass(frozen=True, eq=False)

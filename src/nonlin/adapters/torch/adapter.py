@@ -54,7 +54,8 @@ def _checked_results(program: Program, arguments: Sequence[Any], axis: Axes | No
         return [y.squeeze() for y in _checked_results(program, operands, axis)]
     check_shapes(program, operands, axis)
     dtype = common_type(program, operands)
-    return [y if y.dtype is dtype else y.to(dtype) for y in autograd.apply(program, operands, axis)]
+    results = zip(autograd.apply(program, operands, axis), program.results, strict=True)
+    return [y if y.dtype is dtype or result.unrounded else y.to(dtype) for y, result in results]
 
 
 def _by_component(program: Program, operands: Sequence[Any], axis: int | None) -> Sequence[Tensor]:

@@ -86,7 +86,7 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
             value = _spread(value, inputs)
         if result.gradient_of:
             value = value.sum_to_size(leaves[result.gradient_of.leaf].shape)
-        result_type = compute if result.is_parameter_gradient else dtype
+        result_type = compute if result.keeps_compute_type else dtype
         value = _as(value.contiguous() if standard.is_contiguous(program) else value, result_type)
         results.append(value.clone() if any(value is other for other in (*operands, *results)) else value)
     return results
