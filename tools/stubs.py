@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from torch import nn
+
 import nonlin
 from nonlin import catalogue
 from nonlin.torch.modules import CLASSES
@@ -70,7 +72,7 @@ def classes():
         own = inspect.signature(kind.__init__)
         signature = inspect.Signature([*map(argument, own.parameters.values())], return_annotation=None)
         lines += [
-            f"class {title}(nn.Module):",
+            f"class {title}(nn.{(kind.twin or nn.Module).__name__}):",
             f'    """{inspect.cleandoc(kind.__doc__).splitlines()[0]}"""',
             f"    def __init__{signature}: ...",
             "    def forward(self, input: Tensor) -> Tensor: ...",

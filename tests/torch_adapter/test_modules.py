@@ -48,13 +48,48 @@ TWINS = [
 @pytest.mark.parametrize(("name", "args"), TWINS)
 def test_modules_are_like_pytorchs(name, args):
     ours, theirs = (getattr(library, name)(*args).double().eval() for library in (nt, nn))
-    assert repr(ours) == repr(theirs)
+    assert isinstance(ours, type(theirs)) and repr(ours) == repr(theirs)
     assert inspect.signature(type(ours)) == inspect.signature(type(theirs))
     assert_close(ours.state_dict(), theirs.state_dict())
     x = leaf(2, 4, 3, 3)
     expected = with_gradients(lambda x, *_: theirs(x * 1), x, *theirs.parameters())
     for module in ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
         assert_close(with_gradients(lambda x, *_, m=module: m(x * 1), x, *module.parameters()), expected)
+
+
+def test_every_namesake_is_a_base_class():
+    namesakes = [name for name in nt.__all__ if hasattr(nn, name)]
+    assert len(namesakes) > 25
+    assert [name for name in namesakes if not issubclass(getattr(nt, name), getattr(nn, name))] == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", ["given", "set later", "assigned"])
+def test_the_encoders_fast_path_does_not_make_gelu_exact(form):
+    def encoder(activation):
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, activation, batch_first=True, dtype=torch.float64)
+        return nn.TransformerEncoder(layer, 1).eval()
+
+    model = encoder({"given": nt.GELU("tanh"), "set later": nt.GELU(), "assigned": "gelu"}[form])
+    if form == "assigned":
+        model.layers[0].activation = nt.GELU("tanh")
+    model.layers[0].activation.approximate = "tanh"
+    reference = encoder(lambda x: nn.functional.gelu(x, approximate="tanh"))
+    x, padding = torch.randn(2, 3, 8).double(), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        for module in model, pickle.loads(pickle.dumps(model)):
+            for mask in [None, padding][: 1 + (form != "assigned")]:
+                assert_close(*(m(x, src_key_padding_mask=mask) for m in (module, reference)))
+
+
+def test_the_encoder_knows_relu():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, nt.ReLU(), batch_first=True)
+    x = torch.randn(2, 3, 8)
+    expected = layer(x)
+    assert layer.activation_relu_or_gelu == 1
+    with torch.no_grad():
+        assert_close(layer.eval()(x), expected)
 
 
 def test_every_function_has_a_class():
@@ -147,6 +182,10 @@ def test_leaving_the_meta_device_and_resetting_give_the_first_values():
             tensor.zero_()
         module.reset_parameters()
     assert_close(model(x), expected_with_arrays(x))
+
+
+def test_prelu_leaves_the_meta_device_with_its_first_value():
+    assert nt.PReLU(3, 0.5, device="meta").to_empty(device="cpu").weight.tolist() == [0.5] * 3
 
 
 def test_values_that_were_never_known_are_not_made_up():

@@ -1,7 +1,6 @@
 """The part of a module that holds an Activation's parameters as tensors."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from nonlin.function import Activation
 from nonlin.function.learning import Learning, Shape, along_channels, shown, with_values
+from nonlin.torch.starting import Starter
 
 
 @torch.fx.wrap
@@ -18,12 +18,11 @@ def for_channels(values: Tensor, shape: Shape, dim: int, x: Tensor) -> Tensor:
     return values.view(along_channels(shape, dim, x.ndim))
 
 
-class Holder(nn.Module):
+class Holder(Starter):
     """Learned parameters are nn.Parameters. Other arrays are buffers, which follow it to a device."""
 
     # These defaults serve a module that holds nothing, and older pickles.
     learn: tuple[str, ...] = ()
-    _held: tuple[str, ...] = ()
     _per_channel: dict[str, Shape] = {}  # noqa: RUF012
     _channel_dim = 1
     activation: Any
@@ -77,15 +76,9 @@ class Holder(nn.Module):
                     "unknown: give a NumPy array or a CPU tensor, or load a state_dict"
                 )
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
-        """Leaving the meta device, as in `to_empty`, would otherwise give memory that holds anything."""
-        without_values = [name for name in self._held if getattr(self, name).is_meta]
-        super()._apply(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
-        with torch.no_grad():
-            for name in without_values:
-                value = self._first_value(name)
-                getattr(self, name)[...] = math.nan if value is None else value
-        return self
+    def _start(self, name: str) -> None:
+        value = self._first_value(name)
+        getattr(self, name)[...] = math.nan if value is None else value
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any

@@ -13,6 +13,7 @@ from nonlin.catalogue import get, names
 from nonlin.function import Activation
 from nonlin.function.learning import configured
 from nonlin.torch.holding import Holder
+from nonlin.torch.starting import Starter
 
 EXACT_SOFTPLUS_FROM = 20  # Past this threshold, x and softplus(x) are the same float32.
 
@@ -76,7 +77,7 @@ class Generated(nn.Module):
     """A function from the registry. Its settings are attributes, which are read at each call."""
 
     activation: ClassVar[Activation]
-    twin: ClassVar[type[nn.Module] | None] = None  # The class in torch.nn that it stands in for.
+    twin: ClassVar[type[nn.Module] | None] = None  # Its namesake in torch.nn, which it derives from.
     keywords: ClassVar[tuple[str, ...]]  # The attributes that are parameters of the function.
     inplace = False
 
@@ -154,9 +155,31 @@ class _GELU(Generated):
         return self.function()(input, out=input if self.inplace else None)  # type: ignore[no-any-return]
 
 
-class _PReLU(Generated):
+def _keep_gelu_off_the_fast_path(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """PyTorch's encoder layer notes that it was given a GELU, and in inference runs the exact form unasked.
+
+    Nothing else tells a module that it has been given to one. The exact form is kept off that path too, since
+    `approximate` may change later.
+    """
+    if isinstance(child, _GELU) and isinstance(parent, nn.TransformerEncoderLayer) and name == "activation":
+        parent.activation_relu_or_gelu = 0
+
+
+nn.modules.module.register_module_module_registration_hook(_keep_gelu_off_the_fast_path)
+
+
+class _PReLU(Starter, Generated):
     weight: Tensor
-    reset_parameters = nn.PReLU.reset_parameters
+    init: float
+    _held = ("weight",)
+
+    def _start(self, name: str) -> None:
+        self.weight.fill_(self.init)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """PyTorch's own goes through torch.nn.init, which transformers turns off while it loads a model."""
+        self._start("weight")
 
     def forward(self, input: Tensor) -> Tensor:
         out = input if self.inplace else None
@@ -191,12 +214,12 @@ def _like_twin(twin: type[nn.Module], activation: Activation) -> dict[str, Any]:
         if "learn" in kwargs or "channels" in kwargs:
             advice = f"to learn a parameter, write nonlin.torch.Module({activation.name!r}, learn=...)"
             raise TypeError(f"{twin.__name__} takes the arguments of PyTorch's class only: {advice}")
-        vars(self).update(vars(twin(*args, **kwargs)))
+        twin.__init__(self, *args, **kwargs)
 
     signature = __init__.__signature__ = inspect.signature(twin.__init__)  # type: ignore[attr-defined]
     known = {*signature.parameters, "training"}
     keywords = tuple(name for name in activation._formula.defaults if name in known)
-    return {"__init__": __init__, "extra_repr": twin.extra_repr, "twin": twin, "keywords": keywords}
+    return {"__init__": __init__, "twin": twin, "keywords": keywords}
 
 
 def _from_formula(activation: Activation) -> dict[str, Any]:
@@ -241,11 +264,9 @@ def _generate(activation: Activation, twin: Any) -> type[Generated]:
     members = _like_twin(twin, activation) if twin else _from_formula(activation)
     members |= {"activation": activation, "__doc__": activation.__doc__, "__module__": "nonlin.torch"}
     base = _SPECIAL.get(twin, Generated if activation.kind == "elementwise" else _AlongDim)
-    return type(
-        twin.__name__ if twin else title,
-        (_Learnable, base) if not twin and activation._formula.defaults else (base,),
-        members,
-    )
+    if twin:
+        return type(twin.__name__, (base, twin), members)
+    return type(title, (_Learnable, base) if activation._formula.defaults else (base,), members)
 
 
 def _classes() -> dict[str, type[Generated]]:
