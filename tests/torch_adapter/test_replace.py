@@ -1,5 +1,7 @@
 import copy
+import gc
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from torch.testing import assert_close
 
 import nonlin
 import nonlin.torch as nt
+from nonlin.torch import configuration
 
 
 def test_hooks_and_sharing_carry_over_from_an_accelerated_model():
@@ -107,31 +110,109 @@ def test_a_saved_transformer_reloads_with_the_new_function(kind, old, new, tmp_p
     assert shared.to_dict() == settings
 
 
-@pytest.mark.parametrize(
-    ("change", "remedy"),
-    [
-        (lambda model: nt.replace(model, "gelu", wavy), {"hidden_act": "gelu"}),
-        (lambda model: nt.replace(model, "gelu", "leaky_relu:negative_slope=0.3"), {"hidden_act": "gelu"}),
-        (lambda model: nt.replace(model, "gelu", nt.Module("swish", learn="beta")), {"hidden_act": "gelu"}),
-        (lambda model: nt.replace(model.bert.encoder.layer[0], "gelu", "relu"), {"hidden_act": "gelu"}),
-        (lambda model: nt.replace(model, "tanh", "relu"), {"attn_implementation": None}),
-    ],
-    ids=["formula", "setting", "learned", "one layer", "written into the code"],
-)
-def test_what_a_configuration_cannot_name_saves_but_refuses_to_load(change, remedy, tmp_path):
+class Cube(nn.Module):
+    def forward(self, x):
+        return x**3 / 9
+
+
+REFUSED = {
+    "formula": lambda model: nt.replace(model, "gelu", wavy),
+    "setting": lambda model: nt.replace(model, "gelu", "leaky_relu:negative_slope=0.3"),
+    "learned": lambda model: nt.replace(model, "gelu", nt.Module("swish", learn="beta")),
+    "unknown module": lambda model: nt.replace(model, "gelu", Cube()),
+    "one layer": lambda model: nt.replace(model.bert.encoder.layer[0], "gelu", "relu"),
+    "in the code": lambda model: nt.replace(model, "tanh", "relu"),
+    "in the code of a part": lambda model: nt.replace(model.bert.pooler, "tanh", nn.ReLU()),
+    "in the code, and given alone": lambda model: nt.replace(model.bert.pooler.activation, "tanh", "relu"),
+}
+NOTICE = r"nonlin\.torch\.replace changed this model"
+
+
+def advice_in(refusal):
+    key, value = re.search(r"load it with (\w+)=(None|\W+\w+)", str(refusal.value)).groups()
+    return {key: None if value == "None" else value.lstrip("\\'")}
+
+
+@pytest.mark.parametrize("change", REFUSED)
+def test_what_a_configuration_cannot_name_saves_but_refuses_to_load(change, tmp_path, monkeypatch):
     model = transformer("bert", transformers.AutoModelForSequenceClassification)
-    change(model)
+    monkeypatch.delattr(gc, "get_objects")
+    REFUSED[change](model)
     expected = model(TOKENS).logits
-    for part in model.bert, model:
-        with pytest.raises((KeyError, ValueError), match=r"nonlin\.torch\.replace changed this model"):
+    for part in copy.deepcopy(model).bert, model:
+        with pytest.raises((KeyError, ValueError), match=NOTICE) as refusal:
             reloaded(part, tmp_path)
-    change(again := reloaded(model, tmp_path, **remedy))
-    assert_close(again(TOKENS).logits, expected)
+    assert advice_in(refusal) == ({"nonlin_notice": None} if "code" in change else {"hidden_act": "gelu"})
+    for kind in type(model), transformers.AutoModelForSequenceClassification:
+        for attention in None, "eager":
+            with pytest.raises((KeyError, ValueError), match=NOTICE):
+                kind.from_pretrained(tmp_path, attn_implementation=attention)
+        REFUSED[change](again := kind.from_pretrained(tmp_path, **advice_in(refusal)))
+        assert_close(again(TOKENS).logits, expected)
+    assert_close(model(TOKENS).logits, expected)
+
+
+def test_a_change_to_a_part_is_named_if_it_covers_every_place(tmp_path):
+    model = transformer("bert")
+    shared = model.config
+    nt.replace(model.encoder, "gelu", "relu")
+    assert_close(reloaded(model, tmp_path)(TOKENS)[0], model(TOKENS)[0])
+    assert (model.config.hidden_act, shared.hidden_act) == ("relu", "gelu")
+    own = model.config
+    model.save_pretrained(tmp_path)
+    assert model.config is own is model.encoder.config
+
+
+def test_an_unpickled_record_still_guards_the_save(tmp_path, monkeypatch):
+    model = transformer("bert")
+    nt.replace(model.pooler, "tanh", "relu")
+    stored, kind = pickle.dumps(model), transformers.PreTrainedModel
+    # As in a process that has not called replace.
+    monkeypatch.setattr(kind, "save_pretrained", kind.save_pretrained.__wrapped__)
+    configuration._update_before_saving.cache_clear()
+    with pytest.raises(ValueError, match=NOTICE):
+        reloaded(pickle.loads(stored), tmp_path)
+
+
+class Learning(transformers.BertModel):
+    def __init__(self, config):
+        super().__init__(config)
+        nt.replace(self, "gelu", nt.Swish(1.5, learn="beta"))
+
+
+def test_a_model_that_calls_replace_as_it_is_built_loads(tmp_path):
+    model = Learning(transformer("bert").config).eval()
+    nn.init.constant_(model.encoder.layer[0].intermediate.intermediate_act_fn.beta, 3)
+    assert_close(reloaded(model, tmp_path)(TOKENS)[0], model(TOKENS)[0])
+
+
+def test_a_composite_model_and_each_changed_part_refuse_to_load(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPConfig(
+        text_config=sizes | {"vocab_size": 50}, vision_config=sizes | {"image_size": 4, "patch_size": 2}
+    )
+    model = transformers.CLIPModel(config)
+    nt.replace(model.text_model, "quick_gelu", "relu")
+    assert reloaded(model, tmp_path).config.text_config.hidden_act == "relu"
+    nt.replace(model.text_model, "relu", wavy)
+    model.save_pretrained(tmp_path)
+    for kind in transformers.CLIPTextModel, transformers.CLIPModel:
+        with pytest.raises(ValueError, match=NOTICE) as refusal:
+            kind.from_pretrained(tmp_path)
+    assert_close(type(model).from_pretrained(tmp_path, **advice_in(refusal)).state_dict(), model.state_dict())
 
 
 def test_a_second_replace_makes_a_configuration_loadable_again(tmp_path):
     model = nt.replace(nt.replace(transformer("bert"), "gelu", wavy), wavy, "mish")
     assert reloaded(model, tmp_path).config.hidden_act == "mish"
+
+
+def test_undoing_a_change_to_the_code_lifts_the_refusal(tmp_path):
+    model = transformer("bert")
+    settings = model.config.to_dict()
+    nt.replace(nt.replace(model, "tanh", "relu"), "relu", "tanh")
+    assert model.config.to_dict() == settings
+    assert_close(reloaded(model, tmp_path)(TOKENS)[1], model(TOKENS)[1])
 
 
 def test_a_model_whose_parts_hold_copies_of_its_configuration(tmp_path):

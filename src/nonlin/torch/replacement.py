@@ -74,7 +74,7 @@ def replace(model: _M, old: str | Activation, new: str | Activation | nn.Module)
         )
     _leave_fused_paths(model, {place.owner for place, _ in changes})
     _swap(model, changes)
-    update_configurations([place for place, _ in changes], lambda found: _matches(found, wanted))
+    update_configurations(model, [place for place, _ in changes], lambda found: _matches(found, wanted))
     return model
 
 
