@@ -116,6 +116,32 @@ def test_layouts_move_vectors_and_spill_nothing(layout, dtype):
     assert kernel.stack_bytes() == 0
 
 
+def _loss_backward(x, axis):
+    rows = x.new_empty(x.shape[1 - axis])
+    nonlin.cross_entropy.backward(rows, x, torch.zeros_like(rows).long(), axis)
+
+
+# Each call must be tiled like the one beside it, which has only full-size operands.
+_WITH_SMALL_OPERANDS = {
+    "labels": (lambda x: _loss_backward(x, 1), lambda x: nonlin.softmax(x)),
+    "mask": (lambda x: nonlin.softmax(x, 0, where=x[:, :1] > 0), lambda x: nonlin.softmax(x, 0)),
+    "summed": (
+        lambda x: nonlin.swish.backward(x[:, :1].clone(), x, beta=x[0], wrt="beta"),
+        lambda x: nonlin.swish.backward(x, x, beta=x[0], wrt="beta"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", _WITH_SMALL_OPERANDS)
+@compiling
+def test_only_full_size_operands_choose_the_axis(case):
+    with launches() as found:
+        for call in _WITH_SMALL_OPERANDS[case]:
+            call(empty(1024, 32000, dtype="bfloat16"))
+    tiles = [[value for kind, value in kernel.arguments if kind == "constexpr"] for kernel in found]
+    assert tiles[0] == tiles[1] != [] and found[0].programs == found[1].programs >= 1000
+
+
 _AWKWARD = {
     "labels": lambda x: nonlin.cross_entropy(x, x.new_zeros(len(x)).long(), label_smoothing=0.1),
     "transposed": lambda x: nonlin.silu.gated(x.T, x.view(x.T.shape)),

@@ -46,7 +46,7 @@ def schedule(numbers: Collection[int], interpreted: bool, work: Work, sources: S
     axes, row = merged_axes(work)
     piece = None  # How many terms go into each partial sum, if a row is not summed whole.
     if row is None and (row := _summing_axis(work, axes)):
-        contiguous = any(map(operator.eq, row.strides[:first_output], items))
+        contiguous = any(row.strides[leaf] == items[leaf] for leaf in _full_size_leaves(work))
         piece = _PIECE_ALONG if contiguous else _PIECE_ACROSS
     axes = [axis for axis in axes if axis.size > 1] or [Axis(1, (0,) * len(items))]
     count = math.prod(axis.size for axis in axes)
@@ -116,8 +116,8 @@ def _row_tile(
 ) -> tuple[Rows, int, int]:
     """The style, and a tile's rows and columns. `inner` is the last of the axes that count rows."""
     item = work.precision.bits // 8
-    leaves = len(work.leaves)
-    across = inner.size >= GROUP and inner.strides[:leaves].count(1) > row.strides[:leaves].count(1)
+    votes = [(inner.strides[leaf] == 1) - (row.strides[leaf] == 1) for leaf in _full_size_leaves(work)]
+    across = inner.size >= GROUP and sum(votes) > 0
     fewest_rows = _ROWS_ACROSS if across else 1
     columns = max(_power_of_two(row.size), GROUP)
     looped = not piece and columns * fewest_rows * item > (_LOOPED_BYTES if across else _WIDEST_ROW_BYTES)
@@ -127,6 +127,15 @@ def _row_tile(
         columns, fewest_rows = min(columns, piece), fewest_rows if piece == _PIECE_ACROSS else 1
     rows = max(2 * _TILE_BYTES // item // columns, fewest_rows)
     return Rows(reduced, across, looped, piece is not None), rows, columns
+
+
+def _full_size_leaves(work: Work) -> list[int]:
+    """The operands that choose a tile's direction. One that broadcasts is cheap to read however it lies."""
+    return [
+        leaf
+        for leaf, strides in enumerate(work.strides[: len(work.leaves)])
+        if all(stride or size == 1 for size, stride in zip(work.shape, strides, strict=True))
+    ]
 
 
 def _power_of_two(size: int) -> int:
