@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nonlin.catalogue.pieces import primitive, stop_gradient
 
 _product_less = primitive("product_less")
-_EXACT = 0.0  # What an operand has lost.
+_EXACT = -0.0  # What an operand has lost. Adding this zero changes nothing, so it takes no instruction.
 
 
 class Compensated(NamedTuple):

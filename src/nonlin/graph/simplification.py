@@ -1,4 +1,7 @@
-"""Local rewrites that leave every result as it was: identities, and arithmetic on constants."""
+"""Local rewrites that leave every result as it was: identities, and arithmetic on constants.
+
+The exception is -0 + 0, which becomes -0: derivatives are full of terms of 0. `textbook` keeps a typed one.
+"""
 
 import math
 import operator

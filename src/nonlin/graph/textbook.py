@@ -1,7 +1,11 @@
-"""Recognises the forms that people type, and replaces them with primitives that cannot overflow."""
+"""Recognises the forms that people type, and replaces them with primitives that cannot overflow.
+
+A sum that cancels exactly is +0, and dividing by it shows the sign, so its replacement must be +0 too.
+A result that only underflows to zero keeps the sign of its true value.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, apply, const, rewrite
@@ -10,7 +14,63 @@ from nonlin.graph.simplification import simplified, simplify
 
 
 def stabilise(root: Node) -> Node:
-    return simplify(rewrite([root], lambda node: simplified(_stable(simplified(node)))))[0]
+    return simplify(rewrite([root], lambda node: simplified(_stable(_simplified_exactly(node)))))[0]
+
+
+def _simplified_exactly(node: Node) -> Node:
+    """Simplification drops a term of 0, which as typed turns -0 into +0."""
+    if node.op in ("add", "sub") and not all(arg.op == "const" for arg in node.args):
+        a, b = _terms(node, node.args)
+        for zero, other in ((a, b), (b, a)):
+            if zero is const(0.0):
+                return _with_plus_zero(other)
+    return simplified(node)
+
+
+def _terms(node: Node, args: Iterable[Node]) -> tuple[Node, Node]:
+    """What a sum or difference of these arguments adds up."""
+    a, b = args
+    return a, b if node.op == "add" else simplified(-b)
+
+
+def _with_plus_zero(node: Node) -> Node:
+    """node + 0, in a form that simplification keeps."""
+    return 0 - simplified(-node) if _may_be_minus_zero(node) else node
+
+
+def _with_either_zero(node: Node) -> Node:
+    """Undoes `_with_plus_zero`."""
+    return simplified(-node.args[1]) if node.op == "sub" and node.args[0].is_const(0) else node
+
+
+_POSITIVE = frozenset({"exp", "exp2", "cosh", "sigmoid", "softplus", "tanh_softplus", "erfc", "normal_cdf"})
+
+
+def _is_nonzero(node: Node) -> bool:
+    """Whether it is sure to be 0 only by underflow."""
+    factors, seen = [node], set()
+    while factors:
+        if (factor := factors.pop()) in seen:
+            continue
+        seen.add(factor)
+        if factor.op in ("neg", "mul", "tanh"):
+            factors += factor.args
+        elif not (factor.op in _POSITIVE or (factor.op == "const" and factor.value != 0)):
+            return False
+    return True
+
+
+def _may_be_minus_zero(node: Node) -> bool:
+    match node.op, node.args:
+        case "abs", _:
+            return False
+        case "mul", (a, b) if a is b:
+            return False
+        case "add", terms:
+            return not any(map(_is_nonzero, terms))
+        case "sub", (a, b):
+            return not (a is const(0.0) or _is_nonzero(a) or _is_nonzero(b))
+    return not _is_nonzero(node)
 
 
 def _stable(node: Node) -> Node:
@@ -40,7 +100,7 @@ def _beyond(unit: float, node: Node) -> Node | None:
     """u, if the node is unit + u, however the sum or difference is typed."""
     if node.op not in ("add", "sub"):
         return None
-    a, b = node.args[0], node.args[1] if node.op == "add" else simplified(-node.args[1])
+    a, b = _terms(node, map(_with_either_zero, node.args))
     return b if a.is_const(unit) else a if b.is_const(unit) else None
 
 
@@ -65,24 +125,24 @@ def _sum(node: Node) -> Node:
             excess = simplified(unit * excess)  # The node is unit * (1 + excess).
             forms, f = (_ONE_MINUS, excess.args[0]) if excess.op == "neg" else (_ONE_PLUS, excess)
             if f.op in forms:
-                return simplified(unit * forms[f.op](f.args[0]))
+                return _with_plus_zero(simplified(unit * forms[f.op](f.args[0])))
     return node
 
 
 def _logarithm(node: Node, x: Node) -> Node:
     if node.op == "log":
         if (excess := _beyond(1, x)) is not None:
-            return _stable(p.log1p(excess))
+            return _stable(p.log1p(_with_plus_zero(excess)))
         if x.op == "sigmoid":
             return -p.softplus(-x.args[0])
         if x.op == "cosh":
             return apply("log_cosh", x.args[0])
         if x.op == "add" and all(term.op == "exp" for term in x.args):
             return apply("logaddexp", *(term.args[0] for term in x.args))
-    if (excess := _distance_from_one(x)) is None:
+    if (excess := _distance_from_one(_with_either_zero(x))) is None:
         return node
     # Far from 1 the argument has all its digits, and near 1 its distance from 1 has.
-    near = p.log1p(excess) / (1 if node.op == "log" else math.log(2))
+    near = p.log1p(_with_plus_zero(excess)) / (1 if node.op == "log" else math.log(2))
     return p.derived_as(p.where(abs(excess) < 0.5, near, node), node)
 
 
@@ -116,6 +176,8 @@ def _power(base: Node, exponent: Node) -> Node:
         4: square * square,
     }
     positive = powers[abs(exponent.value)]
+    if exponent.value == -0.5:  # The root of -0 is -0, but its power is +inf.
+        positive = _with_plus_zero(positive)
     return _quotient(const(1.0), positive) if exponent.value < 0 else positive
 
 
@@ -135,6 +197,9 @@ def _exponential_ratio(numerator: Node, denominator: Node) -> Node | None:
         return p.tanh(denominator.args[0]) if numerator is p.sinh(denominator.args[0]) else None
     if denominator.op != "add":
         return None
+    if (inner := _with_either_zero(numerator)) is not numerator:
+        ratio = _exponential_ratio(inner, denominator)
+        return None if ratio is None else _with_plus_zero(ratio)
     if numerator.op == "neg":
         ratio = _exponential_ratio(numerator.args[0], denominator)
         return None if ratio is None else -ratio
@@ -151,5 +216,6 @@ def _exponential_ratio(numerator: Node, denominator: Node) -> Node | None:
         if numerator is a:
             return p.sigmoid(2 * u if opposite else simplified(u - v))
         if numerator is a - b or (b.is_const(1) and numerator is p.expm1(u)):
-            return _stable(p.tanh(u if opposite else 0.5 * simplified(u - v)))
+            tanh = _stable(p.tanh(u if opposite else 0.5 * simplified(u - v)))
+            return _with_plus_zero(tanh) if numerator.op == "sub" else tanh
     return None
