@@ -163,6 +163,14 @@ def test_a_change_to_a_part_is_named_if_it_covers_every_place(tmp_path):
     assert model.config is own is model.encoder.config
 
 
+def test_layers_that_are_wrapped_after_a_change_do_not_spoil_the_configuration(tmp_path):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    model = pickle.loads(pickle.dumps(nt.replace(transformer("bert"), "gelu", "relu")))
+    model.encoder.layer[0] = checkpoint_wrapper(model.encoder.layer[0])
+    assert_close(reloaded(model, tmp_path)(TOKENS)[0], model(TOKENS)[0])
+
+
 def test_an_unpickled_record_still_guards_the_save(tmp_path, monkeypatch):
     model = transformer("bert")
     nt.replace(model.pooler, "tanh", "relu")

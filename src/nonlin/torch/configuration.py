@@ -26,6 +26,7 @@ _NOTICE = "nonlin.torch.replace changed this model in a way that its configurati
 _NOTICE_KEY, _OLDER_KEY = "nonlin_notice", "_attn_implementation"
 _CHECKS_WEIGHTS_FROM = (4, 53)
 _RECORD = "_nonlin_replaced"
+_RECORDS_READ = "_nonlin_described"
 _ITSELF = ""  # In a record, it stands for a module that `replace` was given and that was the activation.
 
 _is_rebuilding = ContextVar("is_rebuilding", default=False)
@@ -101,8 +102,11 @@ def _changes_in(model: nn.Module) -> Iterator[tuple[Place, set[str]]]:
 
 def _update(model: Any) -> None:
     """It edits copies, since other models may have been built from the same objects, or may be later."""
-    if not (changes := list(_changes_in(model))):
+    records = {vars(module)[_RECORD] for module in model.modules() if _RECORD in vars(module)}
+    # Each is read once: by the time of a save, tools may have wrapped the layers past recognition.
+    if records <= vars(model).get(_RECORDS_READ, set()):
         return
+    changes = list(_changes_in(model))
     slots = [(vars(m), name, config) for m in model.modules() for name, config in _configurations_in(m)]
     originals = {id(config): config for _, _, config in slots}
     copies = copy.deepcopy(originals)
@@ -111,6 +115,7 @@ def _update(model: Any) -> None:
     if any(copies[key].to_dict() != original.to_dict() for key, original in originals.items()):
         for attributes, name, config in slots:
             attributes[name] = copies[id(config)]
+    vars(model)[_RECORDS_READ] = records
 
 
 def _configurations_in(holder: object) -> list[tuple[str, Any]]:
