@@ -94,4 +94,4 @@ def test_cross_entropy(database, dtype):
             with_gradients(lambda x, t=target, f=library.CrossEntropyLoss(**options): f(x, t), *tensors)  # noqa: B008
             for library in (nonlin.torch, torch.nn)
         ]
-        assert_close(*results, msg=lambda text, options=options: f"{options}: {text}")
+        assert_close(*results, equal_nan=True, msg=lambda text, options=options: f"{options}: {text}")

@@ -105,7 +105,7 @@ class Loss(Rowwise):
         return self._loss(("backward", None), (grad, logits, labels), params, out, self._axis(axis))
 
     def _unrounded(self, logits: Any, labels: Any, axis: int, **params: Any) -> Any:
-        """The losses of 16-bit tensors in float32, with no float32 copy of the logits or of their gradient."""
+        """For 16-bit tensors, float32 losses, with no float32 copy of the logits or their gradient."""
         return self._loss(("unrounded",), (logits, labels), params, None, axis)
 
     def _loss(

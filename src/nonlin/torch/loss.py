@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from nonlin.catalogue.losses import cross_entropy
 
+_DEFAULTS = dict(cross_entropy.params)
+
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
     """torch.nn.CrossEntropyLoss, on nonlin's kernels.
@@ -34,7 +36,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
             self.register_buffer("weight", None)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return reduced_loss(  # type: ignore[no-any-return]
+        return reduced_loss(
             input, target, self.weight, self.ignore_index, self.reduction, self.label_smoothing
         )
 
@@ -50,14 +52,17 @@ def reduced_loss(
     if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         _check_arguments(logits, target, weight, ignored, axis)
     if soft:
-        losses = _for_probabilities(logits, target, weight, smoothing, axis)
-        loss = losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+        loss = _for_probabilities(logits, target, weight, smoothing, axis)
     else:
         # In a narrow type, ignore_index would wrap round to a real class.
         labels = target if target.dtype is torch.int64 else target.long()
-        loss = _for_classes(
-            logits, labels if axis else labels.squeeze(), weight, ignored, reduction, smoothing
+        loss, shares = _for_classes(
+            logits, labels if axis else labels.squeeze(), weight, ignored, smoothing, axis
         )
+    if reduction == "sum":
+        loss = loss.sum()
+    elif reduction == "mean":
+        loss = loss.mean() if soft else loss.sum() / shares.sum()
     dtype = torch.promote_types(logits.dtype, target.dtype) if soft else logits.dtype
     return loss.to(dtype) if dtype in (torch.float16, torch.bfloat16) and not _is_autocast(logits) else loss
 
@@ -68,7 +73,9 @@ def _is_autocast(logits: Tensor) -> bool:
 
 
 def _losses(logits: Tensor, labels: Tensor, axis: int, **params: Any) -> Tensor:
-    return cross_entropy._unrounded(logits, labels, axis, **params)  # type: ignore[no-any-return]
+    """Checking parameters takes as long as a small call, so those that have their defaults are left out."""
+    given = {name: a for name, a in params.items() if isinstance(a, Tensor) or a != _DEFAULTS[name]}
+    return cross_entropy._unrounded(logits, labels, axis, **given)  # type: ignore[no-any-return]
 
 
 def _along_classes(weight: Tensor, logits: Tensor) -> Tensor:
@@ -89,25 +96,22 @@ def _for_probabilities(
 
 
 def _for_classes(
-    logits: Tensor, labels: Tensor, weight: Tensor | None, ignored: int, reduction: str, smoothing: float
-) -> Tensor:
-    axis = int(logits.ndim > 1)
+    logits: Tensor, labels: Tensor, weight: Tensor | None, ignored: int, smoothing: float, axis: int
+) -> tuple[Tensor, Tensor]:
+    """The losses, and how much each row counts in their mean."""
+    counted = labels != ignored
     if weight is None:
-        losses = _losses(logits, labels, axis, ignore_index=ignored, label_smoothing=smoothing)
-        shares = labels != ignored if reduction == "mean" else labels
-    else:
-        losses = _losses(logits, labels, axis, ignore_index=ignored)
-        weight, counted, classes = _along_classes(weight, logits), labels != ignored, logits.shape[axis]
-        # A label that is out of range has a loss of NaN, and must not be read from beyond the weights.
-        own = weight.flatten().index_select(0, labels.clamp(0, classes - 1).flatten())
-        shares = torch.where(counted, own.view_as(labels), 0)
-        losses = losses * shares
-        if smoothing:
-            even = (weight * (smoothing / classes)).expand_as(logits)
-            losses = losses * (1 - smoothing) + _losses(logits, even, axis, where=counted.unsqueeze(axis))
-    if reduction == "none":
-        return losses
-    return losses.sum() / shares.sum() if reduction == "mean" else losses.sum()
+        return _losses(logits, labels, axis, ignore_index=ignored, label_smoothing=smoothing), counted
+    losses = _losses(logits, labels, axis, ignore_index=ignored)
+    weight, classes = _along_classes(weight, logits), logits.shape[axis]
+    # A label that is out of range has a loss of NaN, and must not be read from beyond the weights.
+    own = weight.flatten().index_select(0, labels.clamp(0, classes - 1).flatten())
+    shares = torch.where(counted, own.view_as(labels), 0)
+    if not smoothing:
+        return losses * shares, shares
+    even = (weight * (smoothing / classes)).expand_as(logits)
+    spread = _losses(logits, even, axis, where=counted.unsqueeze(axis))
+    return losses * (shares * (1 - smoothing)) + spread, shares
 
 
 def _check_reduction(reduction: str) -> None:
@@ -124,7 +128,7 @@ def _check_arguments(logits: Tensor, target: Tensor, weight: Tensor | None, igno
         raise ValueError("the input must have an axis of classes, and is a single number")
     if weight is not None and weight.shape != (shape[axis],):
         raise ValueError(
-            f"weight must have one value for each of the {shape[axis]} classes, not shape {tuple(weight.shape)}"
+            f"weight needs a value for each of the {shape[axis]} classes, not shape {tuple(weight.shape)}"
         )
     if target.is_floating_point():
         if ignored >= 0:
@@ -135,6 +139,6 @@ def _check_arguments(logits: Tensor, target: Tensor, weight: Tensor | None, igno
         raise TypeError(f"the target must hold integer classes or float probabilities, not {target.dtype}")
     elif target.shape != (rows := shape[:axis] + shape[axis + 1 :]) and (axis or target.shape != (1,)):
         raise ValueError(
-            f"an input of shape {tuple(shape)} has its classes along axis {axis}, so a target of classes must "
-            f"have shape {tuple(rows)}, not {tuple(target.shape)}"
+            f"an input of shape {tuple(shape)} has its classes along axis {axis}, so a target of classes "
+            f"must have shape {tuple(rows)}, not {tuple(target.shape)}"
         )

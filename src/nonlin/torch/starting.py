@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# transformers sets this on each tensor that it finds in a checkpoint, and on each module that it is done with.
+# transformers sets this on each tensor that it finds in a checkpoint, and on each module that it finishes.
 _INITIALISED = "_is_hf_initialized"
-_ARRIVALS = (
-    "_arrivals"  # The tensors that have taken a meta tensor's place: by name, each one's version then.
-)
+# The tensors that have taken a meta tensor's place: by name, the version that each had then.
+_ARRIVALS = "_arrivals"
 
 
 class Starter(nn.Module):
-    """Both `to_empty` and transformers' `from_pretrained` would otherwise leave memory that holds anything."""
+    """`to_empty` and transformers' `from_pretrained` would otherwise leave memory that holds anything."""
 
     _held: tuple[str, ...] = ()
 
@@ -30,7 +29,7 @@ class Starter(nn.Module):
                 self._start(name)
         return self
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Tensor | nn.Module) -> None:
         """For a tensor that its checkpoint lacks, transformers assigns an empty one, and fills it only if it
         knows the module's class. It cannot be told from a loaded one until transformers is done."""
         if name == _INITIALISED and value:
