@@ -4,6 +4,7 @@ import copy
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,8 @@ from scipy.special import expit, logsumexp
 
 import nonlin
 from nonlin import Network
+from nonlin.adapters.numpy.layers import LOOP_LAYERS, ArrayLayers
+from nonlin.graph.network.graph import Layer, chain
 from tests.layers import reference
 from tests.layers.reference import DTYPES, assert_close, draw, flattened, network, wide
 from tests.support.paths import PATHS, use_path
@@ -95,7 +98,10 @@ def test_a_layer_with_no_inputs_gives_its_bias():
 
 
 def test_a_very_deep_network(rng):
-    check(network(rng, (6,) * 80, hidden="tanh"), draw(rng, (20, 6)), rng)
+    layers, x = network(rng, (40,) * 161, hidden="tanh"), draw(rng, (20, 40))
+    check(layers, x, rng)
+    with mock.patch.object(ArrayLayers, "interpreted", side_effect=AssertionError("it must be one script")):
+        Network(layers).vjp(x)[1](x)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +167,55 @@ def test_weights_are_read_at_each_call(rng):
     layers[1][1][...] += 1
     assert_close(net(x), reference.value(layers, x), np.float32)
     assert net.layers[0].weight is layers[0][0]
+
+
+@pytest.mark.parametrize("widths", [(5, 8, 2), (500, 400, 2)])
+def test_a_pullback_gives_the_gradients_of_its_own_call(widths, rng):
+    layers, x, beta = network(rng, widths), draw(rng, (9, widths[0])), np.ones(widths[1], np.float32)
+    wanted = reference.gradients(layers, x, grad := draw(rng, (9, 2)))
+    y, pullback = Network([(*layers[0][:2], nonlin.swish.with_params(beta=beta)), layers[1]]).vjp(x)
+    for array in x, y, beta, *layers[0][:2], *layers[1][:2]:
+        array[...] = np.nan
+    layers[1][0].resize(1, refcheck=False)
+    for got, exact in zip(flattened(pullback(grad)), wanted, strict=True):
+        assert_close(got, exact, np.float32)
+
+
+def test_a_broadcast_weight_is_read_only_where_it_lies():
+    pool = np.arange(1, 400, dtype=np.float32)
+    assert (nonlin.identity.dense(np.ones((2, 8), "f4"), np.broadcast_to(pool[:1], (40, 8))) == 8).all()
+
+
+def error(got, exact):
+    return np.sqrt(np.mean((wide(got) / exact - 1) ** 2))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("rows", "units"), [(1, 9), (3, 9), (20, 9), (20, 1)])
+def test_a_long_sum_is_as_accurate_as_numpys(rows, units, order, rng):
+    x, weight = (
+        rng.random((rows, 300_000), np.float32),
+        np.array(rng.random((units, 300_000), np.float32), order=order),
+    )
+    exact = wide(x) @ wide(weight).T
+    for y in nonlin.identity.dense(x, weight), LOOP_LAYERS.run(chain(Layer()), (x, weight))[0]:
+        assert error(y, exact) < 4 * max(error(x @ weight.T, exact), 1e-7)
+
+
+def test_gradients_over_very_many_rows_keep_their_digits(rng):
+    x, grad = rng.random((2, 1_000_000, 6), np.float32)
+    _, pullback = Network([(np.eye(6, dtype=np.float32), np.zeros(6, np.float32), None)]).vjp(x)
+    d_weight, d_bias, _ = pullback(grad)[1][0]
+    assert error(d_weight, wide(grad).T @ wide(x)) < 1e-7 and error(d_bias, wide(grad).sum(0)) < 1e-7
+
+
+def test_a_new_number_of_rows_writes_no_new_script(rng, monkeypatch):
+    net, x = Network(network(rng, (7, 31, 2))), draw(rng, (1000, 7))
+    for rows in range(5, 400):
+        net(x[:rows])
+    monkeypatch.setattr("nonlin.backends.cpu.layers.script.Lowering", None)
+    whole = net(x)
+    assert all(np.array_equal(net(x[:rows]), whole[:rows]) for rows in range(400, 600))
 
 
 def test_a_launch_is_not_reused_for_arrays_that_only_look_the_same(rng):

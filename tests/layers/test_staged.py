@@ -7,6 +7,7 @@ import pytest
 
 import nonlin
 from nonlin import Network
+from nonlin.adapters.numpy.launch import aligned_empty
 from tests.layers import reference
 from tests.layers.reference import assert_close, draw, flattened, network
 from tests.support.apart import apart, on_each_backend
@@ -68,6 +69,15 @@ def check_with_ndarrays_as_weights(convert):
     net = Network(LAYERS)
     np.testing.assert_allclose(net.jacobian(convert(X)), net.jacobian(X), atol=1e-6)
     assert_close(np.asarray(net(convert(X[0, 0]))), WANTED[0][0, 0], np.float32)
+    # A framework may share an aligned ndarray's memory, and a pullback must not.
+    weights = [aligned_empty(a.shape, a.dtype) for a in ARRAYS[1:]]
+    for own, values in zip(weights, ARRAYS[1:], strict=True):
+        own[...] = values
+    y, pullback = built(*weights).vjp(convert(X))
+    y = np.array(y)
+    for own in weights:
+        own[...] = 0
+    assert_all_close([y, *flattened(pullback(GRAD))])
 
 
 def test_jax_sums_bfloat16_in_float32():

@@ -166,6 +166,36 @@ def test_vjp_and_jacobian(requires_grad):
     assert jacobian.requires_grad == requires_grad
 
 
+@pytest.mark.parametrize("widths", [SMALL, WIDE])
+def test_a_pullback_has_its_own_copies(widths):
+    x, w1, b1, w2, b2 = arrays = make(widths, requires_grad=False)
+    y, pullback = Network([(w1, b1, "gelu"), (w2, b2, "log_softmax")]).vjp(x)
+    wanted = torch.func.vjp(theirs, *arrays)[1](y)
+    for array in arrays:
+        array.data.zero_()
+    d_x, by_layer = pullback(y)
+    torch.testing.assert_close([d_x, *by_layer[0][:2], *by_layer[1][:2]], list(wanted))
+
+
+@pytest.mark.parametrize("widths", [SMALL, WIDE])
+@pytest.mark.parametrize("rows", [(2,), (40,)])
+def test_a_broadcast_gradient_through_weights_by_column(widths, rows):
+    x, weight, *_ = make(widths, rows=rows)
+    weight = weight.detach().T.contiguous().T.requires_grad_()
+    found = torch.autograd.grad(nonlin.identity.dense(x, weight).sum(), (x, weight))
+    torch.testing.assert_close(found, torch.autograd.grad(F.linear(x, weight).sum(), (x, weight)))
+
+
+def test_a_mode_in_one_run_of_a_checkpoint_changes_no_gradient():
+    def run(f):
+        x, weight, *_ = make((6, 6, 6), rows=(6,))
+        with torch.device("cpu"):
+            y = checkpoint(f, x, weight, use_reentrant=False)
+        return torch.autograd.grad(y.square().sum(), (x, weight))
+
+    torch.testing.assert_close(run(nonlin.tanh.dense), run(lambda x, weight: F.linear(x, weight).tanh()))
+
+
 def test_ndarrays_go_with_tensors():
     x, *weights = make(SMALL, requires_grad=False)
     torch.testing.assert_close(ours(x, *(w.numpy() for w in weights)), theirs(x, *weights))

@@ -11,6 +11,8 @@ import pytest
 import nonlin
 from nonlin.adapters.numpy import layers as array_layers
 from nonlin.backends.cpu.layers import workspace
+from nonlin.graph.network.adjoint import passes
+from nonlin.graph.network.graph import Layer, chain
 from tests.layers import reference
 from tests.layers.reference import assert_close, draw, flattened, network
 from tests.support.paths import PATHS, use_path
@@ -43,6 +45,31 @@ def check_beside_guard_pages(dtype, layout, rng):
             assert_close(got, wanted, dtype)
 
 
+def overlapping(rng, shape, steps, dtype):
+    """An array whose elements share memory, with these strides in elements. Its buffer has no more than that."""
+    count = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+    pool = draw(rng, (count,), dtype, scale=shape[-1] ** -0.5)
+    return np.lib.stride_tricks.as_strided(pool, shape, [step * pool.itemsize for step in steps])
+
+
+def check_overlapping_operands(dtype, rng):
+    """The passes run on the arrays themselves here, as they do for tensors. `vjp` would copy them."""
+    graph = chain(Layer(nonlin.tanh._binding.variant["value",], True), Layer(biased=True))
+    own, choices = passes(graph, graph.operands), [(0, 0), (0, 1), (1, 0), (1, 1)]
+    for widths, rows in itertools.product([(8, 40, 5), (70, 33, 1), (431, 353, 3)], (2, 7, 81)):
+        shapes = [(rows, widths[0]), widths[1::-1], widths[1:2], widths[:0:-1], widths[2:], (rows, widths[2])]
+        for odd, steps, order in itertools.product(range(len(shapes)), choices, "CF"):
+            arrays = [draw(rng, shape, dtype, order, shape[-1] ** -0.5) for shape in shapes]
+            arrays[odd] = overlapping(rng, shapes[odd], steps[: len(shapes[odd])], dtype)
+            *operands, grad = arrays
+            y, *kept = array_layers.LOOP_LAYERS.run(own.forward, operands)
+            found = [y, *array_layers.LOOP_LAYERS.gradients(own, operands, kept, [grad])]
+            layers, x = [(*arrays[1:3], "tanh"), (*arrays[3:5], None)], arrays[0]
+            wanted = [reference.value(layers, x), *reference.gradients(layers, x, grad)]
+            for got, exact in zip(found, wanted, strict=True):
+                assert_close(got, exact, dtype)
+
+
 def guard_page_cases():
     """CI gives each code path one dtype, and the best path one more."""
     for (p, path), (s, side), (d, dtype) in itertools.product(
@@ -53,7 +80,7 @@ def guard_page_cases():
         )
 
 
-@pytest.mark.parametrize(("path", "side", "dtype"), guard_page_cases())
+@pytest.mark.parametrize(("path", "side", "dtype"), list(guard_page_cases()))
 @alone
 def test_no_kernel_touches_a_byte_outside_its_arrays(path, side, dtype):
     array_layers._WORTH_ALIGNING = sys.maxsize  # Aligning a result would put spare bytes around it.
@@ -61,6 +88,7 @@ def test_no_kernel_touches_a_byte_outside_its_arrays(path, side, dtype):
     with use_path(path):
         for layout in LAYOUTS:
             check_beside_guard_pages(dtype, layout, np.random.default_rng(0))
+        check_overlapping_operands(dtype, np.random.default_rng(0))
 
 
 @alone
@@ -109,9 +137,9 @@ def test_many_calls_networks_and_batch_sizes_leak_nothing():
             with pytest.raises(ValueError, match="takes 6 inputs"):
                 net(x[:rows, :5])
 
-    calls(range(1, 1500))  # The cache of launches fills up and is emptied on the way.
+    calls(range(1, 2200))  # The cache of launches fills up on the way.
     before, held = resident_bytes(), sys.getrefcount(layers[0][0])
-    calls(range(1500, 3000))
+    calls(range(2200, 4000))
     assert resident_bytes() - before < 3_000_000 and sys.getrefcount(layers[0][0]) == held
 
 

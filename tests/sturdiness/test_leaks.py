@@ -14,6 +14,7 @@ import pytest
 
 import nonlin
 from nonlin.backends.cpu import jit, mappings
+from nonlin.backends.launches import Launches
 from tests.support.paths import forget_kernels
 from tests.support.processes import run_python
 
@@ -169,3 +170,10 @@ def test_too_many_live_kernels_end_in_an_error():
     assert nonlin.relu(2.0) == 2
     filler.clear()
     assert nonlin.tanh(0.0) == 0
+
+
+def test_a_full_cache_of_launches_drops_only_the_oldest():
+    cache = Launches(3)
+    for key in range(5):
+        cache.add(key, print)
+    assert [cache.get(key) for key in range(5)] == [None, None, print, print, print]

@@ -54,9 +54,7 @@ class Call:
 def test_which_processors_take_a_call(call, takers, monkeypatch):
     monkeypatch.setattr(gains, "has_quick_16_bit_product", lambda dtype: dtype == "bfloat16")
     monkeypatch.setattr(layers.torch.backends.mkl, "is_available", lambda: True)
-    products = gains.Products(
-        call.shapes, call.dtype, len(call.shapes) > 1, call.training, call.input_gradient, False
-    )
+    products = gains.Products(call.shapes, call.dtype, call.training, call.input_gradient, False)
     for name, target in PROCESSORS.items():
         monkeypatch.setattr(gains.selection, "cpu_target", lambda target=target: target)
         assert (call.rows in gains.rows_that_gain(products)) == (name in takers), name

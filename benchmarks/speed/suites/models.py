@@ -23,6 +23,7 @@ from .pytorch import EAGER, thread_counts, threads
 
 TITLE = "Whole PyTorch models"
 COMPILED, INFERENCE, TRAINING, GENERATION = "torch.compile", "inference", "training step", "generation"
+NESTED, REINFORCEMENT = "second derivatives", "whole loop"
 NEW_TOKENS = 16
 
 
@@ -35,8 +36,8 @@ class Model(NamedTuple):
     dtype: str = "float32"
 
 
-def sequential(torch, *widths):
-    pairs = ((torch.nn.Linear(*pair), torch.nn.SiLU()) for pair in itertools.pairwise(widths))
+def sequential(torch, *widths, activation="SiLU"):
+    pairs = ((torch.nn.Linear(*pair), getattr(torch.nn, activation)()) for pair in itertools.pairwise(widths))
     return torch.nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
@@ -47,6 +48,15 @@ def mish_network(torch):
         for width in (3, 32, 32, 32)
     )
     return nn.Sequential(*itertools.chain(*blocks))
+
+
+def ppo():
+    """The policy of stable-baselines3's PPO on CartPole, with the learner attached."""
+    from stable_baselines3 import PPO
+
+    learner = PPO("MlpPolicy", "CartPole-v1", n_steps=256, seed=0, device="cpu")
+    learner.policy.learner = learner
+    return learner.policy
 
 
 def models(torch):
@@ -61,28 +71,54 @@ def models(torch):
     def tokens(*shape):
         return {"input_ids": torch.randint(1000, 20_000, shape)}
 
-    for rows, widths in (1, (20, 64, 64, 3)), (256, (64, 128, 128, 10)), (4096, (3, 64, 64, 64, 1)):
-        label = f"Sequential {', '.join(map(str, widths))}; {rows:,} row{'s' * (rows > 1)}"
-        yield Model(
-            "sequential", label, partial(sequential, torch, *widths), {"input": torch.randn(rows, widths[0])}
+    for rows, widths in (
+        (1, (20, 64, 64, 3)),
+        (256, (64, 128, 128, 10)),
+        (2000, (3, 64, 64, 64, 1)),
+        (700, (1024,) * 4),
+        (64, (32,) * 91),
+    ):
+        shown = (
+            ", ".join(map(str, widths)) if len(widths) < 9 else f"of {len(widths) - 1} layers of {widths[0]}"
         )
+        label = f"Sequential {shown}; {rows:,} row{'s' * (rows > 1)}"
+        make = partial(sequential, torch, *widths)
+        yield Model("sequential", label, make, {"input": torch.randn(rows, widths[0])})
+    make = partial(sequential, torch, 2, 64, 64, 64, 1, activation="Tanh")
+    for rows in 200, 4096:
+        label = f"Sequential 2, 64, 64, 64, 1 with tanh; {rows:,} rows"
+        yield Model("sequential", label, make, {"input": torch.randn(rows, 2)}, (NESTED,))
+    yield Model("ppo", "stable-baselines3's PPO on CartPole; 256 steps", ppo, {}, (REINFORCEMENT,))
+    yield Model(
+        "roberta",
+        "roberta-base; 150 tokens",
+        pretrained("FacebookAI/roberta-base"),
+        tokens(1, 150),
+        (INFERENCE,),
+    )
+    long = hub.BertConfig(
+        hidden_size=512,
+        num_hidden_layers=4,
+        num_attention_heads=8,
+        intermediate_size=2048,
+        max_position_embeddings=600,
+    )
+    yield Model(
+        "encoder", "A BERT of 4 layers, 512 wide; 600 tokens", lambda: hub.BertModel(long), tokens(1, 600)
+    )
     yield Model(
         "minilm",
         "all-MiniLM-L6-v2; 8 rows of 64 tokens",
         pretrained("sentence-transformers/all-MiniLM-L6-v2"),
         tokens(8, 64),
     )
-    yield Model(
-        "distilbert",
-        "distilbert-base-uncased; 128 tokens",
-        pretrained("distilbert/distilbert-base-uncased"),
-        tokens(1, 128),
-    )
     for key, name in ("gpt2", "openai-community/gpt2"), ("smollm", "HuggingFaceTB/SmolLM2-135M-Instruct"):
         for dtype in "float32", "float16", "bfloat16":
             make, title = pretrained(name, hub.AutoModelForCausalLM, dtype), name.partition("/")[2]
             tasks = (INFERENCE, TRAINING) if dtype == "float32" else (INFERENCE,)
-            yield Model(key, f"{title}; {dtype}; 64 tokens", make, tokens(1, 64), tasks, dtype)
+            for count in (6, 64) if dtype == "float32" else (40,):
+                label = f"{title}; {dtype}; {count} tokens"
+                yield Model(key, label, make, tokens(1, count), tasks[: 1 + (count > 6)], dtype)
             yield Model(
                 key, f"{title}; {dtype}; {NEW_TOKENS} new tokens", make, tokens(1, 4), (GENERATION,), dtype
             )
@@ -90,6 +126,14 @@ def models(torch):
     yield Model("whisper", "whisper-tiny; 30 seconds", pretrained("openai/whisper-tiny"), audio, (INFERENCE,))
     image = {"pixel_values": torch.randn(1, 3, 224, 224)}
     yield Model("convnext", "ConvNeXt-T; one image", lambda: hub.ConvNextModel(hub.ConvNextConfig()), image)
+    mobile = partial(hub.MobileViTModel, hub.MobileViTConfig())
+    yield Model(
+        "mobilevit",
+        "MobileViT-S; one image",
+        mobile,
+        {"pixel_values": torch.randn(1, 3, 256, 256)},
+        (INFERENCE,),
+    )
     b0 = hub.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, image_size=224, hidden_dim=1280)
     yield Model("efficientnet", "EfficientNet-B0; one image", lambda: hub.EfficientNetModel(b0), image)
     yield Model(
@@ -113,11 +157,20 @@ def call_for(torch, task, module, inputs):
         return partial(module.generate, **inputs, **options, pad_token_id=0)
     if task == INFERENCE:
         return lambda: output(torch, module, inputs)
+    if task == REINFORCEMENT:
+        return partial(module.learner.learn, module.learner.n_steps)
     optimiser = torch.optim.SGD(module.parameters(), lr=1e-9)
+
+    def curvature():
+        x = inputs["input"].detach().requires_grad_()
+        y = module(torch.cat(x.chunk(2, 1), 1))
+        for _ in range(2):
+            y = torch.autograd.grad(y.sum(), x, create_graph=True)[0][:, 0]
+        return y
 
     def step():
         optimiser.zero_grad()
-        output(torch, module, inputs).square().mean().backward()
+        (curvature() if task == NESTED else output(torch, module, inputs)).square().mean().backward()
         optimiser.step()
 
     return step
@@ -167,7 +220,7 @@ def contest(torch, model, pair, task, options):
         if peer := peers.load("onnxruntime", replace(options, threads=1)):
             entries.append(in_onnxruntime(torch, peer, pair[EAGER], model.inputs, options.threads))
     case = SimpleNamespace(label=model.label, dtype=model.dtype, shape=(options.threads,))
-    rounds = options.rounds if model.key == "sequential" else min(options.rounds, 3)
+    rounds = options.rounds if model.key in ("sequential", "ppo") else min(options.rounds, 5)
     result = compete("models", task, case, entries, None, replace(options, rounds=rounds), unit="us/call")
     if task == INFERENCE:
         ours, theirs = (call().float() for call in calls.values())
@@ -189,14 +242,17 @@ def run(options):
             continue
         try:
             eager = model.make()
-        except OSError as error:
+        except (OSError, ImportError) as error:
             print(f"Leaving out {model.label}: {error}", file=sys.stderr)
             continue
-        pair = {NONLIN: nonlin.torch.accelerate(copy.deepcopy(eager)), EAGER: eager}
+        pair = {
+            NONLIN: nonlin.torch.accelerate(model.make() if model.key == "ppo" else copy.deepcopy(eager)),
+            EAGER: eager,
+        }
         for task, count in itertools.product(model.tasks, thread_counts(options)):
             with (
                 threads(torch, count),
-                torch.set_grad_enabled(task == TRAINING),
+                torch.set_grad_enabled(task not in (INFERENCE, GENERATION)),
                 warnings.catch_warnings(action="ignore"),
             ):
                 result = contest(torch, model, pair, task, replace(options, threads=count))

@@ -121,12 +121,12 @@ class KernelLayers(Layers):
             return self.layer_by_library(graph.layer, operands)
         if route is Route.LIBRARY:
             return self.interpreted(graph, operands, self.layer_by_library)
-        x, weights = operands[0], [operands[i] for i in graph.weights]
-        if not (self.quick_key(graph, operands) and _treats_rows_alike(graph, operands)):
-            return self.interpreted(graph, operands, self._layer_by_route)
-        rows = math.prod(x.shape[:-1])
-        count = -(-rows // rules.slab_rows(max(weight.shape[0] for weight in weights), self.threads()))
-        if count <= 1:
+        x, widest = operands[0], max([operands[index].shape[0] for index in graph.weights])
+        is_large = (
+            self.quick_key(graph, operands) and (rows := math.prod(x.shape[:-1])) > rules.FEWEST_SLAB_ROWS
+        )
+        count = -(-rows // rules.slab_rows(widest, self.threads())) if is_large else 1
+        if count == 1 or not _treats_rows_alike(graph, operands):
             return self.interpreted(graph, operands, self._layer_by_route)
 
         # A large batch goes in slabs of rows, so that no hidden layer's values exist for all of it at once.

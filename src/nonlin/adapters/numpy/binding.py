@@ -17,7 +17,7 @@ from nonlin.adapters.numpy.layers import LOOP_LAYERS as LAYERS
 from nonlin.backends import selection
 from nonlin.backends.cpu.layers.script import Jobs
 from nonlin.graph.network.graph import Layer, NetworkGraph, chain
-from nonlin.graph.network.nodes import Kind, kind_of
+from nonlin.graph.network.nodes import TOTAL, Kind, kind_of
 from nonlin.graph.network.schedule import Operation
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.nodes import Node
@@ -51,6 +51,8 @@ def _bound(operation: Operation, layer: Layer | None, values: MutableMapping[Nod
     elif kind_of(operation.results[0]) is Kind.WEIGHT:
         out = outs[0] if LAYERS.is_by_column(arguments[0]) else outs[0].T
         calls = _as_script(chain(WEIGHT_GRADIENT), LAYERS.for_weight_gradient(*arguments), [out])
+    elif len(arguments) == 2 and arguments[1].shape[1:] == outs[0].shape:
+        calls = [bound_program(TOTAL, arguments[1:], 0, outs)]
 
     def interpreted() -> None:
         arrays = [values[node] for node in operation.arguments]

@@ -58,19 +58,19 @@ class ActivationCalls(Interceptor):
 
     _chosen: tuple[Guard, Known | None, Any] | None = None  # With no Known, every call is left.
 
-    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+    def might_gain(self, module: Any, x: Tensor) -> range:
         known = self._current(module)[1]
         # A module that cannot be served now is looked at in each call, since it may change back.
-        return gains.sizes_that_gain(known, dtype, needs_gradient, *self.options) if known else gains.ALL
+        return gains.sizes_that_gain(known, x, *self.options) if known else gains.ALL
 
     def attempt(self, module: Any, x: Tensor) -> Any:
         (guard, known, run), needs_gradient = (
             self._current(module),
             x.requires_grad and torch.is_grad_enabled(),
         )
-        if known is None or not guard.is_free((module,)):
+        if known is None or any(guard.hooks):
             return None
-        if not self.sizes and x.numel() not in self.might_gain(module, x.dtype, needs_gradient):
+        if not self.sizes and x.numel() not in self.might_gain(module, x):
             return None
         name = known.activation.name
         if needs_gradient and not known.inplace and gains.keeps_more(name, x.dtype):

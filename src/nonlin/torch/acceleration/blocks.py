@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torch import is_grad_enabled, nn
+from torch import Tensor, is_grad_enabled, nn
 
 from nonlin.adapters.torch.devices import is_dense_on_cpu
 from nonlin.torch.acceleration import gains
 from nonlin.torch.acceleration.guards import Guard, is_patched, settings_of
-from nonlin.torch.acceleration.interception import Interceptor
+from nonlin.torch.acceleration.interception import Interceptor, is_compiled
 from nonlin.torch.acceleration.linears import Dense, Run, is_transposed
 from nonlin.torch.acceleration.programs import program_of
 from nonlin.torch.recognition import Known, recognise
@@ -56,6 +56,7 @@ def stretches(modules: Sequence[Any], spares_memory: bool) -> Iterator[Stretch]:
     layers: list[Dense] = []
     stop, is_activated, is_costly = 0, True, False
     for position, module in enumerate([*modules, nn.Module()]):  # The one more ends the last run.
+        module = nn.Module() if is_compiled(module) else module
         if (transposed := is_transposed(type(module))) is not None and not is_patched(module):
             layers.append(Dense(position, transposed))
             stop, is_activated, is_costly = position + 1, False, False
@@ -98,15 +99,25 @@ class BlockCalls(Interceptor):
         super().__init__(module, more_memory)
         self._fusions: dict[tuple[bool, bool], _Fusion] = {}  # By the mode, and by whether gradients are on.
 
-    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
-        return gains.NONE if needs_gradient else gains.ALL  # The rules would refuse each run.
+    def might_gain(self, module: Any, x: Tensor) -> range:
+        if x.requires_grad and is_grad_enabled():
+            return gains.NONE  # The rules would refuse each run.
+        modules = [module, *module._modules.values()]
+        # A dropout joins or parts runs as the mode changes, and x says nothing of a later run's input.
+        found = [] if nn.Dropout in map(type, modules) else self._fusion(modules).stretches
+        if len(found) == 1 and found[0].start == 1:
+            return found[0].run.might_gain(modules, x)
+        return gains.ALL if found or nn.Dropout in map(type, modules) else gains.NONE
 
-    def attempt(self, module: Any, x: Any) -> Any:
-        modules, key = [module, *module._modules.values()], (module.training, is_grad_enabled())
-        fusion = self._fusions.get(key)
+    def _fusion(self, modules: Sequence[Any]) -> _Fusion:
+        fusion = self._fusions.get(key := (modules[0].training, is_grad_enabled()))
         if fusion is None or not fusion.guard.holds(modules):
             fusion = self._fusions[key] = _Fusion(modules, is_grad_enabled() and not self.options[0])
-        if not (fusion.stretches and fusion.guard.is_free(modules)):
+        return fusion
+
+    def attempt(self, module: Any, x: Any) -> Any:
+        fusion = self._fusion(modules := [module, *module._modules.values()])
+        if not fusion.stretches or any(fusion.guard.hooks):
             return None
         done = 1
         for start, stop, run in fusion.stretches:

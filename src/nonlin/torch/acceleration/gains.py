@@ -31,10 +31,8 @@ _KEEP_NO_INPUT = frozenset(
 _KEEP_OUTPUT = frozenset({"softmax", "softmin", "log_softmax"})  # So does nonlin, except in 16 bits.
 
 # A call passes through Python, so it gains only on this much work or more. Autograd adds to the overhead.
-_ELEMENTS, _ELEMENTS_IF_SLOW, _WITH_AUTOGRAD = 16_384, 4096, 6
-_SLOW = frozenset(
-    {"mish", "softplus", "tanh", "tanh_shrink", "gelu", "gelu_tanh", "log_sigmoid", "elu", "celu", "selu"}
-)
+_ELEMENTS, _ELEMENTS_IF_SLOW, _WITH_AUTOGRAD = 65_536, 8192, 6
+_SLOW = frozenset({"mish", "softplus", "gelu", "gelu_tanh", "log_sigmoid", "elu", "celu", "selu"})
 
 
 def keeps_more(name: str, dtype: torch.dtype) -> bool:
@@ -42,13 +40,13 @@ def keeps_more(name: str, dtype: torch.dtype) -> bool:
     return name in _KEEP_NO_INPUT or (name in _KEEP_OUTPUT and dtype.itemsize == 2)
 
 
-def sizes_that_gain(known: Known, dtype: torch.dtype, needs_gradient: bool, more_memory: bool) -> range:
+def sizes_that_gain(known: Known, x: torch.Tensor, more_memory: bool) -> range:
     """For an activation. One that is not `native` is several slow operations."""
     name = known.activation.name
-    fewest = _ELEMENTS_IF_SLOW if name in _SLOW or not known.native else _ELEMENTS
-    if not needs_gradient:
+    fewest = _ELEMENTS_IF_SLOW if name in _SLOW or not known.native else _ELEMENTS * (1 + (name == "glu"))
+    if not (x.requires_grad and torch.is_grad_enabled()):
         return NONE if name == "prelu" else range(fewest, MOST)  # Only its backward pass is slow in PyTorch.
-    is_costly = known.inplace or keeps_more(name, dtype)
+    is_costly = known.inplace or keeps_more(name, x.dtype)
     return NONE if is_costly and not more_memory else range(fewest * _WITH_AUTOGRAD, MOST)
 
 
@@ -62,9 +60,8 @@ class Products(NamedTuple):
 
     shapes: tuple[tuple[int, ...], ...]  # Of the weights.
     dtype: str
-    is_fused: bool
     is_training: bool
-    input_needs_gradient: bool
+    input_needs_gradient: bool  # For a run.
     is_by_column: bool  # How the weights lie in memory, which is so in transformers' Conv1D.
 
     @property
@@ -72,54 +69,65 @@ class Products(NamedTuple):
         return sum(map(math.prod, self.shapes))
 
     @property
-    def is_narrow(self) -> bool:
-        return rules.is_small(self.weights, max(map(math.prod, self.shapes)))
+    def is_small_network(self) -> bool:
+        """Whether there are several layers, which one script runs while their values are in the cache."""
+        return len(self.shapes) > 1 and rules.is_small(self.weights, max(map(math.prod, self.shapes)))
 
     @property
-    def is_thin(self) -> bool:
-        """With very few inputs or outputs, a lone layer's time goes in transposing the other side."""
-        return not self.is_fused and min(self.shapes[0]) < 16
+    def is_narrow(self) -> bool:
+        """Whether each layer has so little work that PyTorch's time goes in calling it."""
+        return max(map(math.prod, self.shapes)) <= 20_000 and max(map(max, self.shapes)) <= 256
 
     @property
     def has_16_bits(self) -> bool:
         return self.dtype in ("float16", "bfloat16")
 
-    def rows_for(self, multiplications: int) -> int:
-        return -(-multiplications // self.weights)
+    @property
+    def enough_rows(self) -> int:
+        """The fewest that repay a call through Python. In training, they must repay the weights' gradient."""
+        if self.is_training:
+            return max(-(-16_000_000 // self.weights), 32)
+        if self.is_small_network:  # With few rows, a very wide layer has too little work for each unit.
+            return 1 if max(outputs for outputs, _ in self.shapes) <= 512 else 16
+        if len(self.shapes) > 1:  # With few rows, each wide layer does better on its own.
+            return 64
+        # PyTorch's product of one row is at the speed of the cache, and is slow only from main memory.
+        is_slow_to_read = self.weights >= 500_000 and (self.has_16_bits or not self.is_by_column)
+        return 1 if is_slow_to_read else max(-(-1_000_000 // self.weights), 2)
 
 
-_WIDE = 250_000  # Weights. PyTorch is slow to read this many, so even one row gains.
-_WORK, _WORK_IN_TRAINING = 2_000_000, 16_000_000  # Multiplications that repay a call through Python.
+class Rule(NamedTuple):
+    applies: Callable[[Products, Target], bool]
+    rows: Callable[[Products], range] = lambda p: NONE
 
 
-def _enough(p: Products) -> int:
-    """The fewest rows that repay the call. In training, fewer than 32 cannot repay the weights' gradient."""
-    if p.is_training:
-        return max(p.rows_for(_WORK_IN_TRAINING), 32)
-    # PyTorch's product of one row and weights by column already runs at the speed of memory.
-    return 1 + (p.is_by_column and not p.has_16_bits) if p.weights >= _WIDE else p.rows_for(_WORK)
-
-
-Rule = tuple[Callable[[Products, Target], bool], Callable[[Products], range]]
-
-# The first rule that applies gives the numbers of rows that are taken.
+# Fusing these would be wrong for memory or for second derivatives, whatever it gained.
+NEVER = (
+    # The input's gradient may be differentiated again, and fused layers would then have to run twice.
+    Rule(lambda p, target: p.input_needs_gradient),
+    # A small network keeps its sums in float32, which is more than PyTorch keeps.
+    Rule(lambda p, target: p.is_small_network and p.is_training and p.has_16_bits),
+)
+# The first rule that applies gives the numbers of rows that are taken. With none, the call is left.
 RULES: Sequence[Rule] = (
-    (lambda p, target: not rivals.is_measured(target) or p.is_thin or not p.weights, lambda p: NONE),
-    # A gradient for the input may be differentiated again, and fused layers would then have to run twice.
-    (lambda p, target: p.is_fused and p.input_needs_gradient, lambda p: NONE),
-    # Narrow layers keep their sums in float32, which is more than PyTorch keeps.
-    (lambda p, target: p.is_fused and p.is_narrow and p.is_training and p.has_16_bits, lambda p: NONE),
-    (
+    *NEVER,
+    Rule(lambda p, target: not rivals.is_measured(target)),
+    # With very few inputs or outputs, a lone layer's time goes in transposing the other side.
+    Rule(lambda p, target: len(p.shapes) == 1 and min(p.shapes[0]) < 16),
+    Rule(
         lambda p, target: p.has_16_bits and has_quick_16_bit_product(p.dtype),
-        lambda p: range(_enough(p), rivals.ROWS_FOR_MATRIX_INSTRUCTIONS),
+        lambda p: range(p.enough_rows, rivals.ROWS_FOR_MATRIX_INSTRUCTIONS),
     ),
-    # Narrow layers gain on any processor, since one call replaces many and the values stay in the cache.
-    (lambda p, target: p.is_fused and p.is_narrow, lambda p: range(1, MOST)),
-    (lambda p, target: p.has_16_bits or has_half_rate_product(target), lambda p: range(_enough(p), MOST)),
-    (
-        lambda p, target: not (p.is_training or p.is_narrow),
-        lambda p: range(_enough(p), rivals.few_rows(p.is_by_column) + 1),
+    # One call takes the place of many. In training, it takes three layers to repay an autograd Function.
+    Rule(lambda p, target: p.is_narrow and len(p.shapes) > 1 + p.is_training, lambda p: range(1, MOST)),
+    # PyTorch's product is far from the processor's limit in these three cases only.
+    Rule(lambda p, target: p.has_16_bits, lambda p: range(p.enough_rows, MOST)),
+    Rule(lambda p, target: has_half_rate_product(target), lambda p: range(p.enough_rows, MOST)),
+    Rule(
+        lambda p, target: not p.is_training and len(p.shapes) == 1 and p.weights >= 250_000,
+        lambda p: range(p.enough_rows, rivals.few_rows(p.is_by_column) + 1),
     ),
+    Rule(lambda p, target: not p.is_training and p.is_small_network, lambda p: range(p.enough_rows, MOST)),
 )
 
 

@@ -1,11 +1,11 @@
 """Tells whether known modules still run their library's own code, with the settings that they had."""
 
 import functools
-import itertools
+import operator
 import sys
 import types
 from collections.abc import Sequence
-from operator import is_
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -13,12 +13,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from nonlin.adapters.torch.internals import CALL_OVERRIDE, HOOKS, MODULE_CALL
-from nonlin.torch.acceleration.interception import Interceptor
 
 # In an instance's own attributes, each of these would take the place of the class's, or of a parameter.
 _OVERRIDES = ("forward", MODULE_CALL, "weight", "bias")
-_ABSENT, _COMPILED_CALL = itertools.repeat(...), itertools.repeat(CALL_OVERRIDE)
-_UNCOMPILED = itertools.repeat((Interceptor, type(None)))
+_hook_tables = operator.itemgetter(*HOOKS)
 
 
 def is_patched(module: nn.Module) -> bool:
@@ -58,36 +56,35 @@ def _called_by(forward: Any) -> list[tuple[Any, str]]:
 class Guard:
     """All that a decision about some modules rests on. It holds none of them, and is quick to check."""
 
-    def __init__(self, modules: Sequence[nn.Module], settled: Sequence[int]) -> None:
-        """Only the modules at the `settled` positions are watched, apart from their classes."""
+    def __init__(self, modules: Sequence[nn.Module], watched: Sequence[int]) -> None:
+        """Of the modules that are not at the `watched` positions, only the class counts."""
         self._kinds: list[Any] = [*map(type, modules)]
-        pairs = [(i, name) for i in settled for name in (*_OVERRIDES, *settings_of(modules[i]))]
-        self._owners, self._names = [i for i, _ in pairs], [name for _, name in pairs]
-        self._values = [vars(modules[i]).get(name, ...) for i, name in pairs]
-        self._hooked, self._hooks = [i for i in settled for _ in HOOKS], HOOKS * len(settled)
-        self._settled, kinds = settled, {self._kinds[i] for i in settled}
-        code = [(kind, "forward") for kind in kinds] + [
-            own for kind in kinds for own in _called_by(kind.forward)
+        self._states = []
+        for position in watched:
+            state = vars(modules[position])
+            names = [*settings_of(modules[position]), *HOOKS, *state.keys() & {CALL_OVERRIDE}]
+            read = operator.itemgetter(*names)
+            # One more attribute could take the place of `forward`, or of a parameter.
+            self._states.append((position, len(state), read, read(state)))
+        self.hooks = [table for position in watched for table in _hook_tables(vars(modules[position]))]
+        kinds = {self._kinds[position] for position in watched}
+        self._code = [(kind, "forward") for kind in kinds] + [
+            a for kind in kinds for a in _called_by(kind.forward)
         ]
-        self._homes, self._functions = [home for home, _ in code], [name for _, name in code]
-        self._code = [*map(getattr, self._homes, self._functions)]
+        self._functions = [*starmap(getattr, self._code)]
 
     def holds(self, modules: Sequence[nn.Module]) -> bool:
-        """Whether these modules are as those were. They need not be the same objects."""
-        if [*map(type, modules)] != self._kinds:
+        """Whether these modules are as those were, but for what is in the tables of `hooks`."""
+        if [*map(type, modules)] != self._kinds or [*starmap(getattr, self._code)] != self._functions:
             return False
-        state = [*map(vars, modules)].__getitem__
-        return all(
-            map(is_, map(dict.get, map(state, self._owners), self._names, _ABSENT), self._values)
-        ) and all(map(is_, map(getattr, self._homes, self._functions), self._code))
-
-    def is_free(self, modules: Sequence[nn.Module]) -> bool:
-        """Whether no watched module has hooks, or has been compiled. The guard must hold."""
-        state = [*map(vars, modules)].__getitem__
-        if any(map(dict.get, map(state, self._hooked), self._hooks)):
-            return False
-        overrides = map(dict.get, map(state, self._settled), _COMPILED_CALL)
-        return all(map(isinstance, overrides, _UNCOMPILED))
+        try:
+            for position, size, read, values in self._states:
+                state = modules[position].__dict__
+                if len(state) != size or read(state) != values:
+                    return False
+        except (KeyError, RuntimeError, ValueError):
+            return False  # A setting is gone, or has become an array, which is neither equal nor unequal.
+        return True
 
 
 def settings_of(module: nn.Module) -> dict[str, Any]:

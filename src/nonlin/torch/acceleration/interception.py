@@ -42,7 +42,7 @@ class Interceptor:
         self.options = options
         # The sizes of input that might gain, by its dtype and by whether it needs a gradient. Most calls that
         # are left cost no more than this look-up. If it has gone stale, only a gain is missed.
-        self.sizes: dict[tuple[Any, bool], range] = {}
+        self.sizes: dict[Any, range] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()
@@ -51,9 +51,9 @@ class Interceptor:
             if (caller := sys._getframe(1).f_locals.get("self")) is not module and self._is_held_by(caller):
                 self = installed(type(self), module := caller, self.options) or self
             if len(args) == 1 and type(x := args[0]) in PLAIN and not kwargs:
-                sizes = self.sizes.get(key := (x.dtype, x.requires_grad and is_grad_enabled()))
+                sizes = self.sizes.get(key := (x.dtype, x.requires_grad) if is_grad_enabled() else x.dtype)
                 if sizes is None:
-                    sizes = self.sizes[key] = self.might_gain(module, *key)
+                    sizes = self.sizes[key] = self.might_gain(module, x)
                 if x.numel() in sizes and _is_plain_call(x) and (taken := self.attempt(module, x)):
                     return taken[0]
         return getattr(module, MODULE_CALL)(*args, **kwargs)
@@ -61,7 +61,7 @@ class Interceptor:
     def _is_held_by(self, caller: Any) -> bool:
         return isinstance(caller, nn.Module) and vars(caller).get(CALL_OVERRIDE) is self
 
-    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
+    def might_gain(self, module: Any, x: Tensor) -> range:
         raise NotImplementedError
 
     def attempt(self, module: Any, x: Tensor) -> Sequence[Any] | None:

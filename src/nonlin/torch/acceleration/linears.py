@@ -41,26 +41,11 @@ class Run:
 
     def __init__(self, layers: Sequence[Dense]) -> None:
         self.layers, self.is_fused = layers, len(layers) > 1 or layers[0].program is not IDENTITY
-        self._decisions: dict[tuple[Any, ...], tuple[range, Any]] = {}
+        self._decisions: dict[tuple[Any, ...], tuple[Any, range]] = {}
 
     def result(self, modules: Sequence[nn.Module], x: Tensor) -> Any:
         """The one result, or None to leave the call to the modules."""
-        operands, is_tracked = [x], is_grad_enabled()
-        key: list[Any] = [x.dtype, is_tracked and x.requires_grad]
-        for position, transposed, _, numbers in self.layers:
-            parameters: Any = modules[position]._parameters
-            weight, bias = parameters.get("weight"), parameters.get("bias", ...)
-            if type(weight) not in PLAIN or weight.layout is not strided or weight.is_nested:
-                return None
-            key += weight.shape, weight.dtype, is_tracked and weight.requires_grad
-            operands.append(weight.T if transposed and weight.ndim == 2 else weight)
-            if bias is not None:
-                if type(bias) not in PLAIN:
-                    return None
-                key += bias.dtype, is_tracked and bias.requires_grad
-                operands.append(bias)
-            operands += numbers  # type: ignore[arg-type]
-        sizes, graph = self._decisions.get(known := tuple(key)) or self._decide(known, modules, operands)
+        graph, operands, sizes = self.call(modules, x)
         if x.numel() not in sizes or is_autocast_enabled("cpu") or not gains.wants_full_precision():
             return None
         try:
@@ -68,53 +53,64 @@ class Run:
         except ValueError:  # Shapes that do not fit. PyTorch has its own rules and messages for them.
             return None
 
-    def _decide(
-        self, key: tuple[Any, ...], modules: Sequence[nn.Module], operands: list[Any]
-    ) -> tuple[range, Any]:
-        """The sizes of x that gain, and the graph."""
-        biased = [modules[layer.position]._parameters["bias"] is not None for layer in self.layers]
+    def call(self, modules: Sequence[nn.Module], x: Tensor) -> tuple[Any, list[Any], range]:
+        """The graph, its operands, and the sizes of x that gain. With no graph, PyTorch has its own rules."""
+        operands: list[Any] = [x]
+        biased: tuple[bool, ...] = ()
+        dtype = x.dtype
+        for position, transposed, _, numbers in self.layers:
+            parameters: Any = modules[position]._parameters
+            weight, bias = parameters.get("weight"), parameters.get("bias", ...)
+            if type(weight) not in PLAIN or weight.dtype is not dtype or weight.layout is not strided:
+                return None, [], gains.NONE
+            if bias is None:
+                operands += (weight.t() if transposed else weight, *numbers)
+            elif type(bias) in PLAIN and bias.dtype is dtype:
+                operands += (weight.t() if transposed else weight, bias, *numbers)
+            else:
+                return None, [], gains.NONE
+            biased += (bias is not None,)
+        trained = is_grad_enabled() and tuple([type(a) is not float and a.requires_grad for a in operands])
+        key = biased, dtype, trained, operands[1].shape
+        if key not in self._decisions:
+            self._decisions[key] = self._decide(biased, operands)
+        graph, sizes = self._decisions[key]
+        return graph, operands, sizes
+
+    def _decide(self, biased: Sequence[bool], operands: list[Any]) -> tuple[Any, range]:
         graph = chain(*(Layer(layer.program, flag) for layer, flag in zip(self.layers, biased, strict=True)))
-        x, arrays = operands[0], [operands[index] for index in graph.arrays]
-        shapes, rows = tuple([tuple(operands[index].shape) for index in graph.weights]), range(0)
-        is_training = is_grad_enabled() and any(a.requires_grad for a in arrays)
-        # For a frozen layer PyTorch need not keep the input, and it has its own rules for odd arrays.
-        is_frozen = (
-            is_training and self.is_fused and not all(operands[i].requires_grad for i in graph.weights)
+        x, weights = operands[0], [operands[index] for index in graph.weights]
+        is_training = is_grad_enabled() and any(operands[index].requires_grad for index in graph.arrays)
+        if not all(weight.ndim == 2 and weight.numel() and weight.is_cpu for weight in weights):
+            return None, gains.NONE
+        if is_training and self.is_fused and not all(weight.requires_grad for weight in weights):
+            return None, gains.NONE  # For a frozen layer, PyTorch need not keep the input.
+        products = gains.Products(
+            tuple([tuple(weight.shape) for weight in weights]),
+            name_of(x.dtype),
+            is_training,
+            input_needs_gradient=self.is_fused and is_training and x.requires_grad,
+            is_by_column=weights[0].stride(0) < weights[0].stride(1),
         )
-        fits = all(a.dtype is x.dtype and a.is_cpu for a in arrays) and all(
-            len(s) == 2 and 0 not in s for s in shapes
-        )
-        if fits and not is_frozen:
-            rows = gains.rows_that_gain(
-                gains.Products(
-                    shapes, name_of(x.dtype), self.is_fused, is_training, key[1], self.layers[0].transposed
-                )
-            )
-        inputs = shapes[0][1] if rows else 1
-        if len(self._decisions) > 16:
-            self._decisions.clear()
-        self._decisions[key] = range(rows.start * inputs, rows.stop * inputs, inputs), graph
-        return self._decisions[key]
+        rows, inputs = gains.rows_that_gain(products), weights[0].shape[1]
+        return graph, range(rows.start * inputs, rows.stop * inputs)
+
+    def might_gain(self, modules: Sequence[nn.Module], x: Tensor) -> range:
+        """Odd weights are looked at in each call, since they may change."""
+        graph, _, sizes = self.call(modules, x)
+        return sizes if graph else gains.ALL
 
 
 class LinearCalls(Interceptor):
     _chosen: tuple[Guard, Run | None] | None = None
 
-    def might_gain(self, module: Any, dtype: Any, needs_gradient: bool) -> range:
-        shape = (
-            tuple(getattr(module._parameters.get("weight"), "shape", ())) if self._current(module)[1] else ()
-        )
-        if len(shape) != 2:
-            return gains.ALL
-        shape = shape[::-1] if (transposed := bool(is_transposed(type(module)))) else shape
-        rows = gains.rows_that_gain(
-            gains.Products((shape,), name_of(dtype), False, needs_gradient, needs_gradient, transposed)
-        )
-        return range(rows.start * shape[1], rows.stop * shape[1])
+    def might_gain(self, module: Any, x: Tensor) -> range:
+        run = self._current(module)[1]
+        return run.might_gain((module,), x) if run else gains.ALL
 
     def attempt(self, module: Any, x: Tensor) -> Any:
         guard, run = self._current(module)
-        return run.result((module,), x) if run and guard.is_free((module,)) else None
+        return run.result((module,), x) if run and not any(guard.hooks) else None
 
     def _current(self, module: nn.Module) -> tuple[Guard, Run | None]:
         if self._chosen is None or not self._chosen[0].holds((module,)):

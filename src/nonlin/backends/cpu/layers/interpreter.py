@@ -4,9 +4,11 @@ So a new network needs no new machine code. A tile is a run of rows, which it go
 The calls for one shape of block are a *part*. Parts do not depend on the number of rows, so a new batch
 size needs only a new `Header`. A part is an array of words: its length, and then records of two kinds.
 
-    a call:  the kernel, the number of arrays, the rows and the columns, whether each of those two is ragged,
-             then for each array: its pointer's position, an offset and a step for each counter,
-             then the row strides and the column strides (see `signature.py`)
+    a call:  the kernel, the numbers of arrays and of moves, the rows and the columns, and whether each of
+             those two is ragged;
+             for each array, the position of its pointer and an offset;
+             for each *move*, an array, a counter, and how far that array moves with that counter;
+             the row strides and the column strides (see `signature.py`)
     the end of a loop:  REPEAT, its counter's number, its number of turns, the words back to its start
 """
 
@@ -24,7 +26,7 @@ from nonlin.backends.cpu.targets import Target
 # The kernel's first pointers. The tile's number comes as a pointer that moves by one byte for each tile.
 HEADER, TILE, NULL, WORKSPACE, FIRST_ARRAY = range(5)
 REPEAT = 0
-_CALL_WORDS, _REPEAT_WORDS, _POINTER_WORDS = 6, 4, 2 + COUNTERS
+_CALL_WORDS, _REPEAT_WORDS = 7, 4
 
 # Whether a tile has the last units, whether a block is its tile's first, and whether it is short of rows.
 BLOCK_CASES = tuple(itertools.product((False, True), repeat=3))
@@ -81,17 +83,17 @@ def _run_part(part: Value, bases: Value, counters: Value) -> None:
 
 def _call(record: Value, bases: Value, counters: Value) -> Value:
     """Run one kernel, and give the next record."""
-    code, count = record.code, record.word(1).load()
-    pointers = code.allocate(f"[{MOST_OPERANDS} x ptr]")
-    turns = [counters.word(number).load() for number in range(COUNTERS)]
-    with code.loop(0, count) as index:
-        words = record.word(index * _POINTER_WORDS + _CALL_WORDS)
-        address = bases.word(words.load()).load() + words.word(1).load()
-        for number, turn in enumerate(turns):
-            address += turn * words.word(2 + number).load()
-        pointers.word(index).store(address)
-    strides = record.word(count * _POINTER_WORDS + _CALL_WORDS)
-    sizes = [record.word(i).load() - record.word(i + 2).load() * turns[Counter.PADDING] for i in (2, 3)]
+    code, count, move_count = record.code, record.word(1).load(), record.word(2).load()
+    pointers, places = code.allocate(f"[{MOST_OPERANDS} x ptr]"), record.word(_CALL_WORDS)
+    with code.loop(0, count, turns=5) as index:
+        place = places.word(index * 2)
+        pointers.word(index).store(bases.word(place.load()).load() + place.word(1).load())
+    moves = places.word(count * 2)
+    with code.loop(0, move_count, turns=1) as index:
+        array, counter, step = (moves.word(index * 3 + i).load() for i in range(3))
+        pointers.word(array).store(pointers.word(array).load() + counters.word(counter).load() * step)
+    strides, padding = moves.word(move_count * 3), counters.word(Counter.PADDING.value).load()
+    sizes = [record.word(i).load() - record.word(i + 2).load() * padding for i in (3, 4)]
     code.call("void", record.load("ptr"), pointers, *sizes, strides, strides.word(count))
     return strides.word(count * 2)
 

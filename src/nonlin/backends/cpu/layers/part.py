@@ -1,6 +1,7 @@
 """Writes one part of a script: its kernel calls, its loops and its scratch space. See `interpreter.py`."""
 
 import array
+import itertools
 from collections.abc import Iterator, Sequence
 
 from nonlin.backends.cpu.kernels import Kernel
@@ -67,9 +68,9 @@ class Part:
         self, kernel: Kernel, matrices: Sequence[Matrix], shape: Sequence[int], ragged: Sequence[bool]
     ) -> None:
         self._kernels.add(kernel)
-        words = [kernel.code.address, len(matrices), *shape, *ragged]
-        for matrix in matrices:
-            words += [matrix.array, matrix.offset, *matrix.steps]
+        moves = [(i, *move) for i, a in enumerate(matrices) for move in enumerate(a.steps) if move[1]]
+        words = [kernel.code.address, len(matrices), len(moves), *shape, *ragged]
+        words += itertools.chain(*[(matrix.array, matrix.offset) for matrix in matrices], *moves)
         self._add(words + [matrix.strides[axis] for axis in (0, 1) for matrix in matrices])
 
     def _add(self, record: list[int]) -> None:

@@ -12,16 +12,18 @@ from nonlin.graph.network.graph import NetworkGraph
 _SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
 _NARROW = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
 BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several layers or onto the tape.
+FEWEST_SLAB_ROWS = 256
 CACHED_BYTES = 128 << 10  # A larger matrix is taken to come from beyond the second-level cache.
 
-_MEDIUM, _ROWS_IF_MEDIUM = 600_000, 256
+# With up to so many weights, layers run apart only if there is work for several threads, but not a block each.
+_MEDIUM, _ROWS_TO_SHARE = 600_000, range(5, 128)
 _WIDEST_IN_TRAINING = 2048  # Units. The backward pass must fit in the workspace if the forward pass does.
 _WORTH_A_THREAD = 400_000  # Multiplications: some microseconds, beside which sharing out is cheap.
 _MOST_UNITS = 768  # In one tile of a wide layer.
 _SLAB_ELEMENTS = 1 << 18
 # Each tile has partial sums of its own, whatever the number of threads. Many would take long to add up, but
 # a tile of very many rows would add too many blocks in a row to be accurate.
-_USUAL_TILES, _FEWEST_TILE_ROWS, _MOST_TILE_ROWS = 16, 128, 2048
+_USUAL_TILES, _MOST_TILE_ROWS, _WORTH_SHORT_TILES = 16, 2048, 50_000
 
 
 def is_small(weights: int, largest_layer: int) -> bool:
@@ -49,16 +51,18 @@ def is_one_script(graph: NetworkGraph, size: Size, rows: int) -> bool:
     """Whether each block of rows should go through the whole graph."""
     if graph.keeps or graph.given or graph.totals:
         return size.is_small and size.widest <= _WIDEST_IN_TRAINING
-    return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows >= _ROWS_IF_MEDIUM)
+    return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows not in _ROWS_TO_SHARE)
 
 
-def has_few_rows(size: Size, rows: int) -> bool:
+def has_few_rows(size: Size, lanes: int, rows: int) -> bool:
     """Whether a vector's lanes are better spent on units than on rows.
 
     With 16-bit weights that holds for more rows, since a vector of them is widened as quickly as one is.
     """
     if size.is_small:
-        return rows <= (24 if size.is_one_layer and size.is_by_column else 4)
+        if size.is_one_layer and size.is_by_column:  # Nothing then has to be transposed.
+            return rows <= 24
+        return rows <= (4 if size.largest <= _NARROW else max(lanes * 3 // 4, 4))
     return rows <= (24 if ITEM_BYTES[size.first.dtype] == 2 else 12)
 
 
@@ -66,12 +70,13 @@ def tiling(
     size: Size, target: Target, lanes: int, rows: int, units: int, has_totals: bool, threads: int
 ) -> Header:
     """`units` is 0 unless the graph is one layer, whose units can then be shared among tiles too."""
-    few = has_few_rows(size, rows)
+    few = has_few_rows(size, lanes, rows)
     height = rows if few else _block_rows(target, lanes, rows, BLOCK_BYTES)
     padding = 1 if few else lanes
     if has_totals:
-        tile_rows = min(max(-(-rows // _USUAL_TILES), _FEWEST_TILE_ROWS), _MOST_TILE_ROWS)
-        return Header(rows, rounded_up(evened(rows, rounded_up(tile_rows, height)), height), height, padding)
+        fewest = 256 if size.weights < _WORTH_SHORT_TILES else 96
+        count = max(min(rows // fewest, _USUAL_TILES), -(-rows // _MOST_TILE_ROWS), 1)
+        return Header(rows, rounded_up(-(-rows // count), height), height, padding)
     if not units or (size.is_small and units <= _MOST_UNITS):
         return Header(rows, height, height, padding, 1, units)
 
@@ -109,4 +114,4 @@ def tiles_per_thread(size: Size, header: Header) -> int:
 
 def slab_rows(widest: int, threads: int) -> int:
     """How many rows go through the layers together, when each layer is a launch of its own."""
-    return max(256 if threads <= 4 else 1024, _SLAB_ELEMENTS // (widest or 1))
+    return max(FEWEST_SLAB_ROWS if threads <= 4 else 1024, _SLAB_ELEMENTS // (widest or 1))

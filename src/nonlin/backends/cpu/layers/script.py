@@ -104,7 +104,7 @@ class Script:
         return is_computed and arrays <= MOST_ARRAYS and 0 not in self.widths.values()
 
     def tape_layout(self, rows: int) -> Layout:
-        few = rules.has_few_rows(self.size, rows)
+        few = rules.has_few_rows(self.size, self.lanes, rows)
         length = self._tape_width(few) * (rows if few else rounded_up(rows, self.lanes)) * self.item
         return Layout((length // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
 
