@@ -3,14 +3,15 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from sys import modules
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from nonlin.adapters.dispatch import adapter_for, hide_from_autograph, is_recorded, layers_for
+from nonlin.adapters.dispatch import hide_from_autograph, is_recorded, layers_for
 from nonlin.adapters.layers.interpretation import Layers
 from nonlin.catalogue import get
+from nonlin.derivatives import Derivatives, Gradients
 from nonlin.function import export
 from nonlin.function.base import Activation
 from nonlin.function.layers import arranged, check_fits_in_layer, recorded_linear
@@ -21,8 +22,6 @@ from nonlin.graph.network.graph import Layer, LayerOperands, chain, operands_of
 from nonlin.graph.network.nodes import X
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.nodes import Node
-
-LayerGradients: TypeAlias = tuple[Any, Any, dict[str, Any]]
 
 
 class DenseLayer(NamedTuple):
@@ -95,9 +94,7 @@ class Network:
         layers, operands = self._with(x)
         return layers.differentiable(self._graph, operands)[0]
 
-    def vjp(
-        self, x: Any, *, input_gradient: bool = True
-    ) -> tuple[Any, Callable[[Any], tuple[Any, list[LayerGradients]]]]:
+    def vjp(self, x: Any, *, input_gradient: bool = True) -> tuple[Any, Callable[[Any], Gradients]]:
         """The result, and a function from its gradient to (the gradient for x, those for each layer).
 
         A layer's are (for its weight, for its bias or None, a dictionary with those for its learned
@@ -111,28 +108,35 @@ class Network:
 
     def _pullback(
         self, layers: Layers, own: Passes, operands: Sequence[Any], kept: Sequence[Any], y: Any, grad: Any
-    ) -> tuple[Any, list[LayerGradients]]:
-        gradients = layers.gradients(own, operands, kept, [_like_result(layers, grad, y)])
-        found: dict[Node | None, Any] = dict(zip(own.wanted, gradients, strict=True))
+    ) -> Gradients:
+        gradients = layers.gradients(own, operands, kept, [layers.like_result(grad, y)])
+        return self._by_layer(dict(zip(own.wanted, gradients, strict=True)))
+
+    def _by_layer(self, found: dict[Any, Any]) -> Gradients:
+        """What a pullback returns, from the gradient for each of the graph's operands."""
         results = []
         for (_, _, f), (weight, bias, learned) in zip(self._layers, self._trained_by_layer, strict=True):
             parts = learned and stacked(f._binding.variant.vectors, f.learned, [found[a] for a in learned])
             results.append((found[weight], found.get(bias), dict(zip(f.learned, parts, strict=True))))
         return found.get(X), results
 
+    def derivatives(self, *terms: Sequence[int] | str) -> Derivatives:
+        """A function from x to a tuple of derivatives for the inputs, with one entry for each term.
+
+        A term lists the inputs to differentiate by, up to four, and () is the value. Each has the shape
+        (..., outputs), as has "laplacian". "jacobian" has one more axis, for the inputs, and "hessian" two.
+        Tensors have autograd, JAX can differentiate it, and for ndarrays it has `vjp`.
+        """
+        if self._graph.noises:
+            number = self._graph.operands[self._graph.noises[0]].value.layer
+            raise ValueError(
+                f"{self._layers[number].activation.name}, in layer {number}, draws random numbers"
+            )
+        return Derivatives(self, terms)
+
     def jacobian(self, x: Any) -> Any:
         """Each output's derivative for each input of the same row, with shape (..., outputs, inputs)."""
-        (layers, operands), own = self._with(x), passes(self._graph, (X,))
-        operands = layers.checked(self._graph, operands)
-        y, *kept = layers.run(own.forward, operands)
-        ops, rank = layers.reshaping, len(operands[0].shape)
-        if len(y.shape) != rank or not y.shape[-1]:
-            raise ValueError(f"a Jacobian needs a row of outputs, but the result has shape {tuple(y.shape)}")
-        rows: list[Any] = []
-        for output in range(y.shape[-1]):
-            grad = ops.broadcast_to(layers.cast(np.eye(1, y.shape[-1], output)[0], y), ops.shape(y))
-            rows += layers.gradients(own, operands, kept, [grad])
-        return ops.transpose(adapter_for(y).stack(rows, None), (*range(1, rank), 0, rank))
+        return Derivatives(self, ["jacobian"])(x)[0]
 
     def to_onnx(self) -> Any:
         """An onnx.ModelProto with a copy of the weights, from the input "x" to the output "y"."""
@@ -165,13 +169,3 @@ class Network:
 
 
 hide_from_autograph(Network.__init__, Network.__call__, Network.vjp, Network._pullback, Network.jacobian)
-
-
-def _like_result(layers: Layers, grad: Any, y: Any) -> Any:
-    if type(grad) is not type(y) or grad.dtype != y.dtype:
-        grad = layers.cast(grad, y)
-    if list(grad.shape) != list(y.shape):
-        raise ValueError(
-            f"the gradient has shape {tuple(grad.shape)}, but the result has shape {tuple(y.shape)}"
-        )
-    return grad

@@ -17,6 +17,7 @@ NAMES = (
     "sweep",
     "scaling",
     "layers",
+    "derivatives",
     "mlp",
     "comparison",
     "startup",

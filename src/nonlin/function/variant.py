@@ -42,6 +42,8 @@ class Variant(dict[tuple[Any, ...], Program]):
     """
 
     vectors: Vectors = MappingProxyType({})
+    # Its items are only a cache, so as a key it goes by its identity.
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
 
     def __init__(
         self,

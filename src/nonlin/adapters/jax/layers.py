@@ -29,6 +29,9 @@ class JaxLayers(Layers):
     def cast(self, array: Any, like: Any) -> Any:
         return jnp.asarray(array, like.dtype)
 
+    def concatenated(self, batches: Sequence[Any]) -> Any:
+        return jnp.concatenate(list(batches), -1)
+
     def snapshot(self, operand: Any) -> Any:
         """An array that was converted from an ndarray may share its memory."""
         return jnp.array(operand) if hasattr(operand, "shape") else operand

@@ -13,7 +13,7 @@ from nonlin.adapters.axes import Reshaping
 from nonlin.adapters.dispatch import adapter_for
 from nonlin.graph.network.adjoint import Passes
 from nonlin.graph.network.graph import Layer, NetworkGraph
-from nonlin.graph.network.nodes import Kind, kind_of
+from nonlin.graph.network.nodes import JOINED, PIECE, Kind, kind_of
 from nonlin.graph.network.schedule import Operation
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.program import Program
@@ -36,6 +36,26 @@ class Layers(ABC):
     @abstractmethod
     def cast(self, array: Any, like: Any) -> Any:
         """As this library's array, with the other's dtype and device."""
+
+    @abstractmethod
+    def concatenated(self, batches: Arrays) -> Any:
+        """Along the last axis."""
+
+    def columns(self, matrix: Any, indices: Sequence[int]) -> Arrays:
+        return [matrix[:, index] for index in indices]
+
+    def zeros(self, shaped: Any, like: Any) -> Any:
+        return self.cast(np.zeros(tuple(getattr(shaped, "shape", ()))), like)
+
+    def like_result(self, grad: Any, y: Any) -> Any:
+        """A user's gradient for y, checked and converted."""
+        if type(grad) is not type(y) or grad.dtype != y.dtype:
+            grad = self.cast(grad, y)
+        if list(grad.shape) != list(y.shape):
+            raise ValueError(
+                f"the gradient has shape {tuple(grad.shape)}, but the result has shape {tuple(y.shape)}"
+            )
+        return grad
 
     def snapshot(self, operand: Any) -> Any:
         """A copy, if it is an array that can be written to."""
@@ -94,7 +114,10 @@ class Layers(ABC):
             values.update(zip(operation.results, results, strict=True))
             for node in dead:
                 del values[node]
-        return [values[node] for node in (*graph.results, *graph.keeps)]
+        results = [values[node] for node in (*graph.results, *graph.keeps)]
+        for index in graph.repeats:
+            results[index] = self.snapshot(results[index])
+        return results
 
     def performed(
         self, operation: Operation, layer: Layer | None, arguments: Arrays, like: Any, run_layer: LayerRunner
@@ -104,6 +127,11 @@ class Layers(ABC):
             return run_layer(layer, self.for_layer(operation, arguments))
         if operation.program:
             return [self.cast(result, like) for result in self.evaluate(operation.program, arguments)]
+        if operation.op == JOINED:
+            return [self.concatenated([self.cast(batch, like) for batch in arguments])]
+        if operation.op == PIECE:
+            (index, count), units = operation.results[0].value, arguments[0].shape[-1]
+            return [arguments[0][..., index * units // count : (index + 1) * units // count]]
         kind, (own, *batches) = kind_of(operation.results[0]), arguments
         if kind is not Kind.WEIGHT:
             terms = [self._summed_to(getattr(own, "shape", ()), batch) for batch in batches]

@@ -163,7 +163,7 @@ class KernelLayers(Layers):
     def from_the_start(self, passes: Passes, operands: Arrays, grads: Arrays) -> Arrays:
         """The gradients, by way of another forward pass."""
         operands = self.converted(passes.forward, operands)
-        kept = self.interpreted(passes.forward, operands, self._layer_by_route)[len(grads) :]
+        kept = self.interpreted(passes.forward, operands, self._layer_by_route)[len(passes.forward.results) :]
         return self.run_checked(passes.backward, passes.for_backward(operands, kept, grads))
 
 

@@ -136,6 +136,9 @@ class ArrayLayers(KernelLayers):
     def cast(self, array: Any, like: Any) -> Any:
         return array.astype(like.dtype, copy=False) if _is_sparse(array) else np.asarray(array, like.dtype)
 
+    def concatenated(self, batches: Sequence[Any]) -> Any:
+        return np.concatenate(batches, -1)
+
     def snapshots(self, graph: NetworkGraph, operands: Arrays) -> list[Any]:
         if not {*map(type, operands)} <= {ndarray, float}:
             operands = self.converted(graph, operands)

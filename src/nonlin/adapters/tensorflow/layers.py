@@ -27,6 +27,9 @@ class TensorFlowLayers(Layers):
     def cast(self, array: Any, like: Any) -> Any:
         return tf.cast(array, like.dtype)
 
+    def concatenated(self, batches: Sequence[Any]) -> Any:
+        return tf.concat(list(batches), -1)
+
     def snapshot(self, operand: Any) -> Any:
         return (
             tf.convert_to_tensor(operand) if isinstance(operand, tf.Variable) else super().snapshot(operand)

@@ -27,6 +27,7 @@ from nonlin.backends.launches import Launch
 from nonlin.backends.planner import Plan
 from nonlin.graph.network.adjoint import Passes, passes
 from nonlin.graph.network.graph import NetworkGraph
+from nonlin.graph.nodes import Node
 
 _PLAIN_OR_NUMBER = PLAIN | {float}
 
@@ -97,6 +98,13 @@ class TensorLayers(KernelLayers):
     def empty(self, shape: Sequence[int], like: Any) -> Any:
         return torch.empty(shape, dtype=like.dtype, device=like.device)
 
+    def concatenated(self, batches: Sequence[Any]) -> Any:
+        return torch.cat(list(batches), -1)
+
+    def columns(self, matrix: Any, indices: Sequence[int]) -> Arrays:
+        """Autograd takes one step for all of `unbind`, but one for each column that is picked."""
+        return matrix.unbind(1) if 0 < len(indices) == matrix.shape[1] else super().columns(matrix, indices)
+
     def snapshot(self, operand: Any) -> Any:
         return operand.clone() if isinstance(operand, Tensor) else super().snapshot(operand)
 
@@ -152,14 +160,17 @@ LAYERS = TensorLayers()
 
 
 class _Training(NamedTuple):
+    wanted: tuple[Node, ...]
     passes: Passes
     read: tuple[int, ...]  # The positions of the operands whose values the backward pass reads.
 
 
 @functools.lru_cache(maxsize=1024)
 def _training(graph: NetworkGraph, needed: tuple[bool, ...]) -> _Training:
-    own = passes(graph, tuple(itertools.compress(graph.operands, needed)))
-    return _Training(own, tuple([i for i, node in enumerate(graph.operands) if node in own.backward.reads]))
+    own = passes(graph, wanted := tuple(itertools.compress(graph.operands, needed)))
+    return _Training(
+        wanted, own, tuple([i for i, node in enumerate(graph.operands) if node in own.backward.reads])
+    )
 
 
 class NonlinLayers(Function):
@@ -172,7 +183,9 @@ class NonlinLayers(Function):
 
     @staticmethod
     def forward(ctx: Any, graph: NetworkGraph, *operands: Any) -> tuple[Tensor, ...]:
-        own, read = _training(graph, ctx.needs_input_grad[1:])
+        ctx.wanted, own, read = _training(graph, ctx.needs_input_grad[1:])
+        ctx.graph, ctx.x_shape = graph, operands[0].shape
+        ctx.set_materialize_grads(False)
         results, count = LAYERS.run(own.forward, operands), len(graph.results)
         ctx.saved = saved = [index for index in read if type(operands[index]) is not float]
         ctx.save_for_backward(*[operands[index] for index in saved], *results[count:])
@@ -184,13 +197,16 @@ class NonlinLayers(Function):
         return tuple([y.detach() for y in results[:count]])
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         own, operands, tensors = ctx.passes, ctx.held.copy(), ctx.saved_tensors
         for index, tensor in zip(ctx.saved, tensors, strict=False):
             operands[index] = tensor
-        kept, given = tensors[len(ctx.saved) :], [grad.to_dense() for grad in grads]
-        # For a second derivative, autograd must see how the sums came about.
-        found = None if kept and is_grad_enabled() else LAYERS.from_kept(own, operands, kept, given)
+        kept, given = tensors[len(ctx.saved) :], [grad.to_dense() for grad in grads if grad is not None]
+        if len(given) < len(grads):
+            own = passes(ctx.graph, ctx.wanted, tuple([grad is not None for grad in grads]))
+        found: Arrays | None = ()
+        if own.wanted:  # For a second derivative, autograd must see how the sums came about.
+            found = None if kept and is_grad_enabled() else LAYERS.from_kept(own, operands, kept, given)
         if found is None:
             if internals.versions(ctx.held) != ctx.versions:
                 raise RuntimeError(
@@ -199,6 +215,9 @@ class NonlinLayers(Function):
                 )
             found = LAYERS.from_the_start(own, operands, given)
         gradients = dict(zip(own.wanted, found, strict=True))
+        if len(found) < len(ctx.wanted):  # A derivative may not depend on every bias, for example.
+            shapes = dict(zip(ctx.graph.operands, [ctx.x_shape, *map(np.shape, operands[1:])], strict=True))
+            gradients |= {n: operands[1].new_zeros(shapes[n]) for n in ctx.wanted if n not in gradients}
         return None, *map(gradients.get, own.forward.operands)
 
 

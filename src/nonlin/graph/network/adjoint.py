@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,20 +12,24 @@ from nonlin.graph.network.graph import NetworkGraph
 from nonlin.graph.network.nodes import (
     ADD,
     APPLIED,
+    JOINED,
+    MULTIPLY,
+    OPERAND,
     PRODUCT,
+    SPREAD,
+    ZEROS,
     Kind,
+    added,
     applied,
     is_batch,
+    multiplied,
     operand,
     over_rows,
+    piece,
     product,
 )
 from nonlin.graph.nodes import Node, walk
 from nonlin.graph.program import Program, Result
-
-
-def added(batches: Iterable[Node]) -> Node:
-    return functools.reduce(lambda a, b: applied(ADD, a, b)[0], batches)
 
 
 def pullback(grads: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> dict[Node, Node]:
@@ -38,7 +43,7 @@ def pullback(grads: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> dict
             varying.add(node)
 
     for node in reversed(nodes):
-        if node.op not in (PRODUCT, APPLIED) or node not in varying or node not in terms:
+        if node.op == OPERAND or node not in varying or node not in terms:
             continue
         grad = added(term for (term,) in terms[node])
         for argument, term in _terms(node, grad, varying):
@@ -53,8 +58,15 @@ def pullback(grads: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> dict
 def _terms(node: Node, grad: Node, varying: set[Node]) -> list[tuple[Node, tuple[Node, ...]]]:
     """What a node adds to the gradient of each of its arguments that varies."""
     positions = tuple([i for i, argument in enumerate(node.args) if argument in varying])
+    if node.op == JOINED:
+        return [(node.args[i], (piece(grad, i, len(node.args)),)) for i in positions]
     if node.op == APPLIED:
         program, index = node.value
+        # These rules read only the batches that they must, so the others need not be computed again.
+        if program in (ADD, SPREAD, ZEROS):
+            return [(node.args[i], (grad,)) for i in positions if program is ADD or i]
+        if program is MULTIPLY:
+            return [(node.args[i], (multiplied(grad, node.args[1 - i]),)) for i in positions]
         found = applied(_pullback_of(program, index, positions), grad, *node.args)
         return [(node.args[i], (term,)) for i, term in zip(positions, found, strict=True)]
     batch, weight, backwards = node.args[0], node.args[1], node.value
@@ -85,15 +97,22 @@ class Passes(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def passes(graph: NetworkGraph, wanted: tuple[Node, ...]) -> Passes:
-    """Only products are kept. The rest takes less time to compute again than to read from memory."""
-    grads = [operand(Kind.BATCH, f"gradient {index}") for index in range(len(graph.results))]
-    gradients = pullback(zip(graph.results, grads, strict=True), wanted)
+def passes(graph: NetworkGraph, wanted: tuple[Node, ...], used: tuple[bool, ...] | None = None) -> Passes:
+    """Only products are kept. The rest takes less time to compute again than to read from memory.
+
+    `used` says which results have gradients, if not all do. The forward pass is the same whichever they are.
+    """
+    pairs = [(node, operand(Kind.BATCH, f"gradient {i}")) for i, node in enumerate(graph.results)]
+    pairs = pairs if used is None else list(itertools.compress(pairs, used))
+    gradients = pullback(pairs, wanted)
     results = tuple(gradients.values())
     products = [node for node in walk(graph.results) if node.op == PRODUCT]
     read = {argument for node in walk(results, set(products)) for argument in node.args}
-    kept = tuple([node for node in products if node in read])
+    if used is None:
+        kept = tuple([node for node in products if node in read])
+        forward = NetworkGraph(graph.operands, graph.results, kept) if kept else graph
+    else:
+        forward = passes(graph, wanted).forward
     passed_on = tuple([i for i, node in enumerate(graph.operands) if node in read or not is_batch(node)])
-    backward = NetworkGraph((*grads, *(graph.operands[i] for i in passed_on)), results, given=kept)
-    forward = NetworkGraph(graph.operands, graph.results, kept) if kept else graph
-    return Passes(forward, backward, passed_on, tuple(gradients))
+    operands = (*(grad for _, grad in pairs), *(graph.operands[i] for i in passed_on))
+    return Passes(forward, NetworkGraph(operands, results, given=forward.keeps), passed_on, tuple(gradients))

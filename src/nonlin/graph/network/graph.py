@@ -81,6 +81,12 @@ class NetworkGraph:
         return tuple([node for node in self.results if node.op == OVER_ROWS])
 
     @cached_property
+    def repeats(self) -> list[int]:
+        """The positions of results that are there twice, or are kept too. Each needs an array of its own."""
+        counts = collections.Counter((*self.results, *self.keeps))
+        return [index for index, node in enumerate(self.results) if counts[node] > 1]
+
+    @cached_property
     def operations(self) -> list[Operation]:
         return schedule((*self.results, *self.keeps), frozenset(self.given))
 
@@ -113,7 +119,7 @@ def _as_layer(own: Operation, readers: list[Operation], is_shown: bool) -> tuple
         if first is sums and len(results) == 1 and Kind.BATCH not in map(kind_of, others):
             joined = own._replace(arguments=(*own.arguments, *others), results=results + (sums,) * is_shown)
             return joined, Layer(program, biased, shows_sums=is_shown)
-    is_activated = not own.backwards and any(reader.op == APPLIED for reader in readers)
+    is_activated = not (own.backwards or is_shown) and all(reader.op == APPLIED for reader in readers)
     return own, Layer(biased=biased, unrounded=is_activated)
 
 

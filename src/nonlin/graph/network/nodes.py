@@ -4,16 +4,18 @@ Most stand for a *batch*, an array of shape (..., units) with a row for each sam
 """
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import Node, apply
+from nonlin.graph.nodes import Node, apply, const
 from nonlin.graph.primitives import row_sum
-from nonlin.graph.program import Operand, Program, Result
+from nonlin.graph.program import Operand, Program, Result, Role
 
 OPERAND, PRODUCT, APPLIED, OVER_ROWS = "operand", "product", "applied", "over rows"
+JOINED, PIECE = "joined", "piece"
 
 
 class Kind(enum.Enum):
@@ -63,10 +65,39 @@ def over_rows(like: Node, terms: Iterable[Sequence[Node]]) -> Node:
     return apply(OVER_ROWS, like, *itertools.chain(*terms))
 
 
+def joined(batches: Sequence[Node]) -> Node:
+    """Batches of one width, side by side."""
+    return batches[0] if len(batches) == 1 else apply(JOINED, *batches)
+
+
+def piece(batch: Node, index: int, count: int) -> Node:
+    """Undoes `joined`."""
+    return apply(PIECE, batch, value=(index, count))
+
+
+def added(batches: Iterable[Node]) -> Node:
+    return functools.reduce(lambda a, b: applied(ADD, a, b)[0], batches)
+
+
+def multiplied(a: Node, b: Node) -> Node:
+    return applied(MULTIPLY, a, b)[0]
+
+
+def spread(vector: Node, like: Node) -> Node:
+    """A batch that has the vector in each row."""
+    return applied(SPREAD, like, vector)[0]
+
+
+def zeros_like(batch: Node) -> Node:
+    return applied(ZEROS, batch)[0]
+
+
 _A, _B = (Operand(apply("input", value=name)) for name in "ab")
 IDENTITY = Program((_A,), (Result(_A.leaf),))
 ADD = Program((_A, _B), (Result(_A.leaf + _B.leaf),))
 MULTIPLY = Program((_A, _B), (Result(_A.leaf * _B.leaf),))
+SPREAD = Program((_A, _B._replace(role=Role.PARAMETER)), (Result(_B.leaf),), guarded=True)
+ZEROS = Program((_A,), (Result(const(0.0)),), guarded=True)
 TOTAL = Program((_A,), (Result(row_sum(_A.leaf), Extent.ROW),), rowwise=True, keepdims=False)
 
 X = operand(Kind.BATCH, "x")

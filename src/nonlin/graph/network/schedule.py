@@ -1,4 +1,4 @@
-"""Puts a network graph's nodes in order, and joins neighbouring elementwise ones into one program."""
+"""Puts a network graph's nodes in order, and fuses neighbouring elementwise ones into one program."""
 
 import collections
 import functools
@@ -6,15 +6,15 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from nonlin.graph.network.nodes import APPLIED, OPERAND, OVER_ROWS, PRODUCT, applied, is_batch
+from nonlin.graph.network.nodes import APPLIED, OPERAND, OVER_ROWS, applied, is_batch
 from nonlin.graph.nodes import Node, apply, substitute, walk
 from nonlin.graph.program import Operand, Program, Result
 
-_MOST_JOINED = 96  # Nodes in one program. A larger kernel compiles slowly, and runs out of registers.
+_MOST_FUSED = 112  # Nodes in one program. A larger kernel would compile slowly, and run out of registers.
 
 
 class Operation(NamedTuple):
-    """One product, one total, or one call of a program."""
+    """One call of a program, or one node of another kind."""
 
     op: str
     arguments: tuple[Node, ...]
@@ -39,12 +39,12 @@ def schedule(roots: Sequence[Node], given: Collection[Node]) -> list[Operation]:
         for group in _connected(members):
             first = group[0]
             if first.op != APPLIED:
-                operations.append(Operation(first.op, first.args, (first,), None, bool(first.value)))
+                operations.append(Operation(first.op, first.args, (first,), None, first.value is True))
             elif {*group} <= {*(results := applied(first.value[0], *first.args))}:
                 operations.append(Operation(APPLIED, first.args, results, first.value[0]))
             else:
                 shown = [node for node in group if node in roots or not readers[node].issubset(group)]
-                operations.append(_joined(group, shown))
+                operations.append(_fused(group, shown))
     return operations
 
 
@@ -63,14 +63,14 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _stages(nodes: Sequence[Node]) -> dict[Node, int]:
-    """A node's *stage* counts the products and row-wise programs on the longest way to it.
+    """A node's *stage* counts the nodes on the longest way to it that are not elementwise.
 
     A batch that is passed in counts from the stage that first needs it. So a backward pass computes an
     activation again just when it computes that activation's slope, and one kernel serves both.
     """
 
     def advance(node: Node) -> int:
-        return node.op == PRODUCT or (node.op == APPLIED and not _is_elementwise(node))
+        return node.op != OVER_ROWS and not _is_elementwise(node)
 
     def counted_from(starts: dict[Node, int]) -> dict[Node, int]:
         for node in nodes:
@@ -91,9 +91,11 @@ def _connected(members: Sequence[Node]) -> Iterator[list[Node]]:
     parents: dict[object, object] = {}
 
     def root(key: object) -> object:
-        while (parent := parents.get(key, key)) != key:
-            key = parent
-        return key
+        way = [key]
+        while (parent := parents.get(way[-1], way[-1])) != way[-1]:
+            way.append(parent)
+        parents.update(dict.fromkeys(way, way[-1]))
+        return way[-1]
 
     for node in members:
         if _is_elementwise(node):  # Those that touch the same batch have the same width.
@@ -105,11 +107,16 @@ def _connected(members: Sequence[Node]) -> Iterator[list[Node]]:
     for node in members:
         groups[root(node)].append(node)
     for group in groups.values():
-        size = -(-len(group) // -(-len(group) // _MOST_JOINED))
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        if len(group) <= _MOST_FUSED:
+            yield group
+        else:
+            calls = collections.defaultdict[object, list[Node]](list)
+            for node in group:
+                calls[node.value[0], node.args].append(node)
+            yield from calls.values()
 
 
-def _joined(group: Sequence[Node], shown: Sequence[Node]) -> Operation:
+def _fused(group: Sequence[Node], shown: Sequence[Node]) -> Operation:
     """One program for all the group. Only the nodes that are `shown` become results."""
     operands: dict[Node, Operand] = {}
     values: dict[Node, Node] = {}
@@ -121,8 +128,8 @@ def _joined(group: Sequence[Node], shown: Sequence[Node]) -> Operation:
                 operands[argument] = own._replace(leaf=values[argument])
         leaves = dict(zip(program.leaves, map(values.__getitem__, node.args), strict=True))
         values[node] = substitute(program.roots[index], leaves)
-    joined = _program(tuple(operands.values()), tuple([Result(values[node]) for node in shown]))
-    return Operation(APPLIED, tuple(operands), tuple(shown), joined)
+    fused = _program(tuple(operands.values()), tuple([Result(values[node]) for node in shown]))
+    return Operation(APPLIED, tuple(operands), tuple(shown), fused)
 
 
 _program = functools.lru_cache(maxsize=1024)(Program)  # Layers that are alike then share their launches.

@@ -5,7 +5,7 @@ from typing import Any
 
 from nonlin.graph.extent import Extent
 from nonlin.graph.network.graph import NetworkGraph
-from nonlin.graph.network.nodes import PRODUCT, X, is_batch
+from nonlin.graph.network.nodes import JOINED, PIECE, PRODUCT, X, is_batch
 from nonlin.graph.nodes import Node, walk
 
 
@@ -25,6 +25,10 @@ def widths(graph: NetworkGraph, shapes: Sequence[Sequence[Any]]) -> dict[Node, A
         if program:
             for node, result in zip(results, program.results, strict=True):
                 found[node] = 1 if result.extent == Extent.ROW else found[arguments[program.subject]]
+        elif op == JOINED:
+            found[results[0]] = found[arguments[0]] * len(arguments)
+        elif op == PIECE:
+            found[results[0]] = found[arguments[0]] // results[0].value[1]
         elif op == PRODUCT:
             (batch, weight, *bias), (node,) = arguments, results
             if len(shape := given[weight]) != 2:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from nonlin.backends.cpu.layers import calls
 from nonlin.backends.cpu.layers.block import Block
-from nonlin.backends.cpu.layers.matrix import Matrix
+from nonlin.backends.cpu.layers.matrix import Matrix, Span
 from nonlin.graph.network.graph import NetworkGraph
-from nonlin.graph.network.nodes import APPLIED, OVER_ROWS, Kind, is_batch, kind_of
+from nonlin.graph.network.nodes import APPLIED, OVER_ROWS, PIECE, PRODUCT, Kind, is_batch, kind_of
 from nonlin.graph.network.schedule import Operation, last_uses
 from nonlin.graph.nodes import Node
 
@@ -40,7 +40,7 @@ class Lowering:
             if operation.op == OVER_ROWS:
                 self._total(operation, results[graph.results.index(operation.results[0])])
             else:
-                made = self._applied(operation, dead) if operation.program else [self._product(operation)]
+                made = self._applied(operation, dead) if operation.program else [self._batch(operation)]
                 for node, matrix in zip(operation.results, made, strict=True):
                     self.inside[node] = matrix
                     for destination in (own for result, own in destinations if result is node):
@@ -55,6 +55,23 @@ class Lowering:
     def _matrix(self, node: Node) -> Matrix:
         return self.inside.get(node) or self.outside[node]
 
+    def _loaded(self, node: Node) -> Matrix:
+        if node not in self.inside:
+            self.inside[node] = self.block.load(self.outside[node], self.block.scratch(self.widths[node]))
+        return self.inside[node]
+
+    def _batch(self, operation: Operation) -> Matrix:
+        if operation.op == PRODUCT:
+            return self._product(operation)
+        (node,), sources = operation.results, list(map(self._loaded, operation.arguments))
+        made, units = self.block.scratch(self.widths[node]), sources[0].shape[0]
+        if operation.op == PIECE:
+            calls.copy(self.part, sources[0].rows(Span(node.value[0] * made.shape[0], made.shape[0])), made)
+        else:
+            for index, source in enumerate(sources):
+                calls.copy(self.part, source, made.rows(Span(index * units, units)))
+        return made
+
     def _product(self, operation: Operation) -> Matrix:
         (node,), (batch, weight, *bias) = operation.results, map(self._matrix, operation.arguments)
         weight = weight.T if operation.backwards else weight
@@ -66,11 +83,11 @@ class Lowering:
     def _applied(self, operation: Operation, dead: list[Node]) -> list[Matrix]:
         block, program = self.block, operation.program
         assert program is not None
-        for node in operation.arguments:
-            if is_batch(node) and node not in self.inside:
-                self.inside[node] = block.load(self.outside[node], block.scratch(self.widths[node]))
         units = max(self.widths[node] for node in operation.arguments if is_batch(node))
-        inputs = [self._matrix(node).broadcast(units, block.columns) for node in operation.arguments]
+        matrices = [
+            self._loaded(node) if is_batch(node) else self.outside[node] for node in operation.arguments
+        ]
+        inputs = [matrix.broadcast(units, block.columns) for matrix in matrices]
 
         # A result may overwrite an argument that is not needed again, which keeps less in the cache.
         spare = [

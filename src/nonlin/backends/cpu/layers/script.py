@@ -20,7 +20,7 @@ from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import ITEM_BYTES, Layout, Shape, dense_strides, precision_of
 from nonlin.backends.planner import NO_ARRAY, Plan, Source
 from nonlin.graph.network.graph import NetworkGraph
-from nonlin.graph.network.nodes import ADD, APPLIED, PRODUCT, Kind, is_batch, kind_of
+from nonlin.graph.network.nodes import ADD, OVER_ROWS, PRODUCT, Kind, is_batch, kind_of
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Role
@@ -57,7 +57,7 @@ class Script:
         self.layouts = dict(zip(graph.operands, layouts, strict=True))
         self.widths: dict[Node, int] = widths(graph, [layout.shape for layout in layouts])
         weights = [layouts[i] for i in graph.weights]
-        products = [own for own in graph.operations if own.op != APPLIED]
+        products = [own for own in graph.operations if own.op in (PRODUCT, OVER_ROWS)]
         self.size = rules.Size(
             weights=sum(math.prod(own.shape) for own in weights),
             largest=max(math.prod(own.shape) for own in weights),
@@ -93,7 +93,7 @@ class Script:
                 units = max(self.widths[node] for node in arguments if is_batch(node))
                 shapes = [self.layouts[node].shape for node in arguments if not is_batch(node)]
                 roles = {operand.role for operand in program.operands}
-                if not program.keepdims or not roles <= {Role.INPUT, Role.PARAMETER, Role.NOISE}:
+                if not program.keepdims or roles & {Role.MASK, Role.LABEL}:
                     return False
                 if any(shape not in ((), (1,), (units,)) for shape in shapes):
                     return False
