@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from nonlin.graph.network.nodes import APPLIED, OPERAND, OVER_ROWS, applied, is_batch
+from nonlin.graph.network.nodes import APPLIED, OPERAND, OVER_ROWS, PIECE, applied, is_batch
 from nonlin.graph.nodes import Node, apply, substitute, walk
 from nonlin.graph.program import Operand, Program, Result
 
@@ -70,7 +70,8 @@ def _stages(nodes: Sequence[Node]) -> dict[Node, int]:
     """
 
     def advance(node: Node) -> int:
-        return node.op != OVER_ROWS and not _is_elementwise(node)
+        is_passed_in = node.op == PIECE and node.args[0].op == OPERAND
+        return not (node.op == OVER_ROWS or _is_elementwise(node) or is_passed_in)
 
     def counted_from(starts: dict[Node, int]) -> dict[Node, int]:
         for node in nodes:

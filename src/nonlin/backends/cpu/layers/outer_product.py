@@ -5,6 +5,7 @@ of its sums is added up in order.
 """
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,8 +58,14 @@ class OuterProduct(Product):
         tallest = min((target.registers - self.width - 1) // self.width, _TALLEST)
         numbers = 0 if self.staging is Staging.NONE else _TALLEST * MOST_DEPTH
         row, stack = code.variable(0), code.allocate(f"[{numbers} x {at.vectors.scalar}]")
+
+        def fits(height: int) -> Value:
+            """Eight rows go as four and four, since a tile of two has too few sums to hide their latency."""
+            left = at.rows - row.get()
+            return (left >= height) & ~left.equals(8 if height == 6 else -1)
+
         for height in tallest, 4, 2, 1:
-            with code.repeat(lambda height=height: row.get() + height <= at.rows):  # type: ignore[misc]
+            with code.repeat(functools.partial(fits, height)):
                 rows = [row.get() + i for i in range(height)]
                 strip = self._strip(at, [at.a + own * at.a_down for own in rows], stack)
                 with code.loop(0, at.columns, self.width * at.vectors.lanes, turns=4) as column:

@@ -56,7 +56,8 @@ class Part:
             self._free.remove(offset := min(fitting, key=self._sizes.__getitem__))
         else:
             offset = self.scratch_bytes
-            self._sizes[offset], self.scratch_bytes = size, offset + size
+            # Pieces that started at like addresses would compete for the same few sets of the cache.
+            self._sizes[offset], self.scratch_bytes = size, offset + size + 3 * _CACHE_LINE * (size % 512 == 0)
         return Matrix(WORKSPACE, dtype, shape, strides, offset)
 
     def release(self, matrix: Matrix) -> None:

@@ -105,12 +105,17 @@ class Script:
 
     def tape_layout(self, rows: int) -> Layout:
         few = rules.has_few_rows(self.size, self.lanes, rows)
-        length = self._tape_width(few) * (rows if few else rounded_up(rows, self.lanes)) * self.item
+        length = sum(self._tape_units(few).values()) * (rows if few else rounded_up(rows, self.lanes)) * self.item
         return Layout((length // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
 
-    def _tape_width(self, few: bool) -> int:
+    def _tape_units(self, few: bool) -> dict[Node, int]:
+        """The units of each batch on the tape, with padding.
+
+        A kernel reads many streams side by side. An odd number keeps them in different sets of the cache.
+        """
         kept = self.graph.keeps or self.graph.given
-        return sum(rounded_up(self.widths[node], self.lanes if few else 1) for node in kept)
+        has_streams = len(kept) > len(self.graph.weights)
+        return {n: rounded_up(self.widths[n], self.lanes) if few else self.widths[n] | has_streams for n in kept}
 
     def jobs(self, batch_shape: Shape, threads: int) -> Jobs | None:
         """For batches with these axes before their units. None if a block would not fit in the workspace."""
@@ -197,12 +202,12 @@ class Script:
         position = self._arguments - 1 if self.graph.given else self._arguments + len(self.graph.results)
         name, found = self.precision.name, {}
         start = Matrix(FIRST_ARRAY + position, name, (0, 0), (0, 0))
-        start = start.moved(block.rows, self._tape_width(block.few) * self.item)
-        for node in self.graph.keeps or self.graph.given:
+        padded = self._tape_units(block.few)
+        start = start.moved(block.rows, sum(padded.values()) * self.item)
+        for node in padded:
             units = self.widths[node]
             found[node] = start._replace(shape=(units, block.columns), strides=block.strides(units, name))
-            length = rounded_up(units, self.lanes if block.few else 1) * block.columns
-            start = start.moved(Span(length, 0), self.item)
+            start = start.moved(Span(padded[node] * block.columns, 0), self.item)
         return found
 
     def _adder(self, count: int) -> Part:
