@@ -46,7 +46,7 @@ def check_beside_guard_pages(dtype, layout, rng):
 
 
 def overlapping(rng, shape, steps, dtype):
-    """An array whose elements share memory, with these strides in elements. Its buffer has no more than that."""
+    """An array with these strides in elements, in a buffer that has no element to spare."""
     count = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
     pool = draw(rng, (count,), dtype, scale=shape[-1] ** -0.5)
     return np.lib.stride_tricks.as_strided(pool, shape, [step * pool.itemsize for step in steps])

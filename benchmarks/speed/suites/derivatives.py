@@ -1,4 +1,4 @@
-"""A whole training step on a network's derivatives for its inputs: the terms, a loss, and the weights' gradients.
+"""A training step on a network's derivatives for its inputs: the terms, a loss, and the weights' gradients.
 
 `--only eager` leaves out the peer that takes minutes to compile.
 """

@@ -1,6 +1,7 @@
 """The loss and the gradients for one batch, as one network graph that is bound to fixed buffers."""
 
 import functools
+from typing import Any
 
 import numpy as np
 

@@ -64,12 +64,12 @@ class Pushforward:
                 else applied(adjoint.pushforward(program, (0,)), change, *values.args)[0]
             )
         if not stream:
-            slope = self._slopes(program, order)
-            return None if slope.results[0].node.is_const(0) else applied(slope, *values.args)[0]
+            own = self._slopes(program, order)
+            return None if own.results[0].node.is_const(0) else applied(own, *values.args)[0]
         if stream == LAPLACIAN:
             firsts = [self._stream(sums, (index,)) for index in range(len(self._columns))]
             squares = _sum_of_products((first, first) for first in firsts)
-            slope, curvature = (self._stream(values, (), own) for own in (1, 2))
+            slope, curvature = (self._stream(values, (), times) for times in (1, 2))
             return _sum_of_products([(slope, self._stream(sums, stream)), (curvature, squares)])
 
         # The derivative by the last input is φ' times that of the sums. Leibniz's rule gives the rest.

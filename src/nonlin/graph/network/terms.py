@@ -14,7 +14,7 @@ Term: TypeAlias = Stream | str
 
 
 class TermsGraph(NamedTuple):
-    """After the network's operands, it takes some columns of the first weight, and rows of an identity matrix.
+    """It takes the network's operands, some columns of the first weight, and rows of an identity matrix.
 
     A Jacobian or a Hessian is one batch, in which the streams stand side by side.
     """

@@ -57,7 +57,10 @@ class Part:
         else:
             offset = self.scratch_bytes
             # Pieces that started at like addresses would compete for the same few sets of the cache.
-            self._sizes[offset], self.scratch_bytes = size, offset + size + 3 * _CACHE_LINE * (size % 512 == 0)
+            self._sizes[offset], self.scratch_bytes = (
+                size,
+                offset + size + 3 * _CACHE_LINE * (size % 512 == 0),
+            )
         return Matrix(WORKSPACE, dtype, shape, strides, offset)
 
     def release(self, matrix: Matrix) -> None:

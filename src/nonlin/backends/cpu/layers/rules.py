@@ -15,7 +15,7 @@ BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several 
 FEWEST_SLAB_ROWS = 256
 CACHED_BYTES = 128 << 10  # A larger matrix is taken to come from beyond the second-level cache.
 
-# With up to so many weights, layers run apart only if there is work for several threads, but not a block each.
+# Up to so many weights, layers run apart only if there is work for several threads but not a block for each.
 _MEDIUM, _ROWS_TO_SHARE = 600_000, range(5, 128)
 _WIDEST_IN_TRAINING = 2048  # Units. The backward pass must fit in the workspace if the forward pass does.
 _WORTH_A_THREAD = 400_000  # Multiplications: some microseconds, beside which sharing out is cheap.

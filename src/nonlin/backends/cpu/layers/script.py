@@ -105,7 +105,9 @@ class Script:
 
     def tape_layout(self, rows: int) -> Layout:
         few = rules.has_few_rows(self.size, self.lanes, rows)
-        length = sum(self._tape_units(few).values()) * (rows if few else rounded_up(rows, self.lanes)) * self.item
+        length = (
+            sum(self._tape_units(few).values()) * (rows if few else rounded_up(rows, self.lanes)) * self.item
+        )
         return Layout((length // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
 
     def _tape_units(self, few: bool) -> dict[Node, int]:
@@ -115,7 +117,9 @@ class Script:
         """
         kept = self.graph.keeps or self.graph.given
         has_streams = len(kept) > len(self.graph.weights)
-        return {n: rounded_up(self.widths[n], self.lanes) if few else self.widths[n] | has_streams for n in kept}
+        return {
+            n: rounded_up(self.widths[n], self.lanes) if few else self.widths[n] | has_streams for n in kept
+        }
 
     def jobs(self, batch_shape: Shape, threads: int) -> Jobs | None:
         """For batches with these axes before their units. None if a block would not fit in the workspace."""
