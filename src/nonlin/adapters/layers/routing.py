@@ -13,7 +13,8 @@ from nonlin.adapters.layers.interpretation import Arrays, Layers
 from nonlin.backends import selection
 from nonlin.backends.cpu.driver import job_words
 from nonlin.backends.cpu.layers import rules
-from nonlin.backends.cpu.layers.script import TAPE, Jobs, Script, as_rows
+from nonlin.backends.cpu.layers.script import Jobs, Script, as_rows
+from nonlin.backends.cpu.layers.tape import TAPE
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.launches import LAUNCHES, Launch, decline

@@ -20,7 +20,7 @@ from nonlin.adapters.torch.internals import is_transformed, is_watched
 from nonlin.adapters.torch.operands import PLAIN, RESHAPING, check_dense, layout_of, name_of
 from nonlin.backends.cpu.layers import rivals
 from nonlin.backends.cpu.layers.rules import Size
-from nonlin.backends.cpu.layers.script import TAPE
+from nonlin.backends.cpu.layers.tape import TAPE
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.launches import Launch

@@ -2,32 +2,30 @@
 
 import array
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonlin.backends.cpu.driver import MOST_ARRAYS, job_words
-from nonlin.backends.cpu.layers import calls, interpreter, rules
+from nonlin.backends.cpu.layers import interpreter, rules
 from nonlin.backends.cpu.layers.block import Block
 from nonlin.backends.cpu.layers.interpreter import BLOCK_CASES, FIRST_ARRAY, Header
 from nonlin.backends.cpu.layers.lowering import Lowering
 from nonlin.backends.cpu.layers.matrix import Counter, Matrix, Span, moving
 from nonlin.backends.cpu.layers.part import Part, rounded_up
+from nonlin.backends.cpu.layers.tape import Tape
+from nonlin.backends.cpu.layers.totals import Totals
 from nonlin.backends.cpu.layers.workspace import SLOT_BYTES
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.layouts import ITEM_BYTES, Layout, Shape, dense_strides, precision_of
+from nonlin.backends.layouts import ITEM_BYTES, Layout, Shape, precision_of
 from nonlin.backends.planner import NO_ARRAY, Plan, Source
+from nonlin.graph.caching import cached_property
 from nonlin.graph.network.graph import NetworkGraph
-from nonlin.graph.network.nodes import ADD, OVER_ROWS, PRODUCT, Kind, is_batch, kind_of
+from nonlin.graph.network.nodes import OVER_ROWS, PRODUCT, is_batch
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Role
-
-# The *tape* is one array with all that a script keeps for its backward pass, block by block. Only that pass
-# can read it, so it is given a dtype that no other result has.
-TAPE = "int32"
 
 
 def as_rows(layout: Layout) -> Layout | None:
@@ -68,24 +66,19 @@ class Script:
         )
         self._arguments = len(layouts) + bool(graph.given)
         self._batch_results = len(graph.results) - len(graph.totals)
-        self._totals = [self._layout_of_total(node.args[0]) for node in graph.totals]
-        # Where each total's partial sum starts among those of one tile, in bytes, and where the last ends.
-        sizes = (rounded_up(math.prod(own.shape), self.lanes) * self.item for own in self._totals)
-        self._starts = list(itertools.accumulate(sizes, initial=0))
+        self._tape, self._totals = (
+            Tape(graph, self.widths, self.lanes, self.item),
+            Totals(graph, self.layouts, dtype, target),
+        )
         self._parts: dict[tuple[int | bool, ...], Part] = {}
+        self._adder = functools.lru_cache(maxsize=32)(self._totals.adder)
 
     def _multiplications(self, op: str, arguments: Sequence[Node]) -> int:
         if op == PRODUCT:
             return math.prod(self.layouts[arguments[1]].shape)
         return math.prod(self.layouts[arguments[0]].shape) * (len(arguments) // 2)
 
-    def _layout_of_total(self, like: Node) -> Layout:
-        """A weight's gradient is in that weight's order, as an optimiser will read the two side by side."""
-        shape, strides, _ = self.layouts[like]
-        dtype = self.precision.name if kind_of(like) is Kind.PARAMETER else self.dtype
-        return Layout.of_elements(shape, dense_strides(shape, strides), dtype)
-
-    @functools.cached_property
+    @cached_property
     def can_be_written(self) -> bool:
         """Whether every argument of a program is a whole block, a number, or one value for each unit."""
         for _, arguments, _, program, _ in self.graph.operations:
@@ -98,28 +91,11 @@ class Script:
                 if any(shape not in ((), (1,), (units,)) for shape in shapes):
                     return False
         arrays = FIRST_ARRAY + self._arguments + len(self.graph.results) + 1
-        is_computed = not self.layouts.keys() & self.graph.results and {*self.graph.given}.isdisjoint(
-            self.graph.results
-        )
+        is_computed = {*self.graph.operands, *self.graph.given}.isdisjoint(self.graph.results)
         return is_computed and arrays <= MOST_ARRAYS and 0 not in self.widths.values()
 
     def tape_layout(self, rows: int) -> Layout:
-        few = rules.has_few_rows(self.size, self.lanes, rows)
-        length = (
-            sum(self._tape_units(few).values()) * (rows if few else rounded_up(rows, self.lanes)) * self.item
-        )
-        return Layout((length // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
-
-    def _tape_units(self, few: bool) -> dict[Node, int]:
-        """The units of each batch on the tape, with padding.
-
-        A kernel reads many streams side by side. An odd number keeps them in different sets of the cache.
-        """
-        kept = self.graph.keeps or self.graph.given
-        has_streams = len(kept) > len(self.graph.weights)
-        return {
-            n: rounded_up(self.widths[n], self.lanes) if few else self.widths[n] | has_streams for n in kept
-        }
+        return self._tape.layout(rows, rules.has_few_rows(self.size, self.lanes, rows))
 
     def jobs(self, batch_shape: Shape, threads: int) -> Jobs | None:
         """For batches with these axes before their units. None if a block would not fit in the workspace."""
@@ -129,23 +105,18 @@ class Script:
         if (parts := self._parts_for(header, units)) is None:
             return None
         buffers = [self._layout_of_result(node, batch_shape) for node in graph.results[: self._batch_results]]
-        sources = list(_whole_arrays(self._arguments + len(buffers)))
-        count, second = -(-rows // header.tile_rows), None
-        if graph.totals and (count > 1 or self.dtype != self.precision.name):
-            sources += [Source(len(sources), start) for start in self._starts[:-1]]
-            buffers.append(
-                Layout((count * self._starts[-1] // self.item,), (self.item,), self.precision.name)
-            )
-            adder = [self._adder(count)] * len(BLOCK_CASES)
-            second = self._plan(
-                Header(1, 1, 1, 1), adder, _whole_arrays(1 + len(self._totals)), self._totals, 1
-            )
+        totals, tiles, second = self._totals, -(-rows // header.tile_rows), None
+        if graph.totals and (tiles > 1 or totals.layouts != totals.of_one_tile):
+            position = self._arguments + len(buffers)
+            sources = [*_whole_arrays(position), *(Source(position, start) for start in totals.starts)]
+            buffers.append(totals.partial_sums(tiles))
+            adder, arrays = [self._adder(tiles)] * len(BLOCK_CASES), _whole_arrays(1 + len(graph.totals))
+            second = self._plan(Header(1, 1, 1, 1), adder, arrays, totals.layouts, 1)
         else:
-            buffers += [self.tape_layout(rows)] if graph.keeps else self._totals
+            buffers += [self.tape_layout(rows)] if graph.keeps else totals.layouts
             sources = list(_whole_arrays(self._arguments + len(buffers)))
-        return Jobs(
-            self._plan(header, parts, sources, buffers, rules.tiles_per_thread(self.size, header)), second
-        )
+        first = self._plan(header, parts, sources, buffers, rules.tiles_per_thread(self.size, header))
+        return Jobs(first, second)
 
     def _layout_of_result(self, node: Node, batch_shape: Shape) -> Layout:
         layer, shape = self.graph.layer, (*batch_shape, self.widths[node])
@@ -187,11 +158,9 @@ class Script:
             _as_matrix(node, self._layout_of_result(node, (rows,)), position)
             for position, node in enumerate(graph.results[: self._batch_results], self._arguments)
         ]
-        for node, (shape, strides, _) in zip(graph.totals, self._totals, strict=True):
-            scale = ITEM_BYTES[self._totals[len(results) - self._batch_results].dtype]
-            layout = Layout(shape, tuple([s // scale * self.item for s in strides]), self.precision.name)
+        for node, layout in zip(graph.totals, self._totals.of_one_tile, strict=True):
             first = _as_matrix(node, layout, self._arguments + len(results))
-            results.append(first.moved(Span(0, 1, moving(Counter.TILE)), self._starts[-1]))
+            results.append(first.moved(Span(0, 1, moving(Counter.TILE)), self._totals.tile_bytes))
         own_widths = self.widths
         if graph.layer:  # A tile has only some of the units, of all but x.
             is_cut = units < self.widths[graph.results[0]]
@@ -199,38 +168,10 @@ class Script:
             operands = {n: a if n is x or a.shape[0] == 1 else a.rows(span) for n, a in operands.items()}
             results = [matrix.rows(span) for matrix in results]
             own_widths = dict.fromkeys(own_widths, units)
-        Lowering(block, own_widths, operands, self._tape(block), is_first).write(graph, results, self.dtype)
+        position = self._arguments - 1 if graph.given else self._arguments + len(results)
+        tape = self._tape.matrices(block, FIRST_ARRAY + position)
+        Lowering(block, own_widths, operands, tape, is_first).write(graph, results, self.dtype)
         return block.part
-
-    def _tape(self, block: Block) -> dict[Node, Matrix]:
-        position = self._arguments - 1 if self.graph.given else self._arguments + len(self.graph.results)
-        name, found = self.precision.name, {}
-        start = Matrix(FIRST_ARRAY + position, name, (0, 0), (0, 0))
-        padded = self._tape_units(block.few)
-        start = start.moved(block.rows, sum(padded.values()) * self.item)
-        for node in padded:
-            units = self.widths[node]
-            found[node] = start._replace(shape=(units, block.columns), strides=block.strides(units, name))
-            start = start.moved(Span(padded[node] * block.columns, 0), self.item)
-        return found
-
-    def _adder(self, count: int) -> Part:
-        """Adds the upper half of the partial sums to the lower until one is left, which rounds least."""
-        if part := self._parts.get(key := (count,)):
-            return part
-        part, size, name = Part(self.target, self.precision), self._starts[-1], self.precision.name
-
-        def flat(position: int, dtype: str, length: int, offset: int = 0) -> Matrix:
-            return Matrix(FIRST_ARRAY + position, dtype, (1, length), (0, ITEM_BYTES[dtype]), offset)
-
-        while half := count // 2:
-            count -= half
-            lower, upper = (flat(0, name, half * size // self.item, at) for at in (0, count * size))
-            calls.evaluate(part, ADD, [lower, upper], [lower])
-        for position, (layout, start) in enumerate(zip(self._totals, self._starts, strict=False), 1):
-            length = math.prod(layout.shape)
-            calls.copy(part, flat(0, name, length, start), flat(position, layout.dtype, length))
-        return self._parts.setdefault(key, part)
 
     def _plan(
         self,
