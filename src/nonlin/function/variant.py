@@ -90,7 +90,8 @@ class Variant(dict[tuple[Any, ...], Program]):
             Result(node, Extent.ROW if self.trace.per_row else Extent.ELEMENT) for node in outputs
         )
         guarded = not (self.rowwise or self.trace.tests_nan)
-        return Program(operands, results, 0, self.rowwise, self.trace.keepdims, guarded)
+        keepdims, written = self.trace.keepdims, self.trace.written
+        return Program(operands, results, 0, self.rowwise, keepdims, guarded, written=written)
 
     @cached_property
     def _undeclared(self) -> Node:

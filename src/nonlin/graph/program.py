@@ -1,12 +1,16 @@
 """A graph with a calling convention: what back ends run and adapters call."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nonlin.graph.caching import cached_property
 from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import Node, walk
+from nonlin.graph.nodes import Node, const, substitute, walk
+from nonlin.graph.precision import Precision
 from nonlin.graph.primitives import nan_guard
 
 
@@ -66,6 +70,7 @@ class Program:
     own_gradient: Node | None = None
     # For a built-in function's value, plain or gated: its name, by which an exporter finds its own operator.
     name: str | None = None
+    written: Node | None = None  # The formula as its author typed it, which an exporter follows.
 
     @cached_property
     def leaves(self) -> tuple[Node, ...]:
@@ -79,6 +84,15 @@ class Program:
     def roots(self) -> tuple[Node, ...]:
         """What a back end computes: each result's node, with its guard if it has one."""
         return tuple(nan_guard(r.node, self.x) if self.guarded else r.node for r in self.results)
+
+    def roots_with(self, values: Sequence[Any], precision: Precision) -> list[Node]:
+        """The roots, with a constant for each parameter whose value is one number. `values` follow x."""
+        numbers = {
+            leaf: const(precision.round(float(np.ravel(value)[0])))
+            for leaf, value in zip(self.leaves[1:], values, strict=True)
+            if np.size(value) == 1 and not leaf.is_condition
+        }
+        return [substitute(root, numbers) for root in self.roots]
 
     @cached_property
     def ops(self) -> frozenset[str]:

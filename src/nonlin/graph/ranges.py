@@ -151,6 +151,7 @@ def decide(op: str, args: Sequence[Range]) -> bool | None:
 _PASS_NAN_ON = frozenset(
     {"add", "sub", "mul", "div", "fma", "neg", "abs", "sqrt", "rint", "floor", "min", "max"}
     | {"exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan"}
+    | {"tan", "arcsin", "arccos", "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "log2", "cbrt"}
     | {"sigmoid", "softplus", "erf", "erfc", "normal_ramp", "row_sum", "nan_guard"}
 )
 

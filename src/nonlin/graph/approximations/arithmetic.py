@@ -114,4 +114,8 @@ def remainder(precision: Precision, a: Node, b: Node) -> Node:
             far = _less_a_multiple(far, multiple)
     most = 0.25 / precision.eps
     rest = p.where(abs(p.usually(a / b, -most, most)) <= most, _less_a_multiple(a, b), far)
+    return with_sign_of_divisor(rest, b)
+
+
+def with_sign_of_divisor(rest: Node, b: Node) -> Node:
     return p.copysign(p.where(rest * p.copysign(1, b) < 0, rest + b, rest), b)
