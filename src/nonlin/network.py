@@ -142,6 +142,10 @@ class Network:
         """An onnx.ModelProto with a copy of the weights, from the input "x" to the output "y"."""
         return export.to_onnx(self._layers)
 
+    def to_c(self, name: str | None = None, *, dtype: Any = None) -> str:
+        """A C header with a copy of the weights, and `void name(const float *x, float *y)` for one row."""
+        return export.network_to_c(self._layers, name, dtype)
+
     @cached_property
     def _trained_by_layer(self) -> list[LayerOperands]:
         """Of the parameters, only those that are learned."""

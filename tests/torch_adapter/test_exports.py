@@ -89,6 +89,23 @@ def test_onnx_holds_its_own_operator(function, operator):
     assert_close(torch.from_numpy(y), function(x))
 
 
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_onnx_holds_the_operators_of_a_formula(dynamo):
+    import onnx
+    import onnxruntime
+
+    @nonlin.activation
+    def formula(x):
+        return x * nonlin.ops.erf(nonlin.softplus(x)) + x / (1 + np.exp(-x)) + np.arcsinh(x) + x % 0.75
+
+    x, file = torch.tensor(TIES), io.BytesIO()
+    torch.onnx.export(Calling(formula).eval(), (0 * x,), file, input_names=["x"], dynamo=dynamo)
+    found = {node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node}
+    assert {"Softplus", "Erf", "Sigmoid", "Mod"} <= found and "Exp" not in found
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), formula(x))
+
+
 def check_at_ties(capture, function):
     x = torch.tensor(TIES, dtype=torch.float64, requires_grad=True)
     captured = capture(function, torch.randn_like(x))

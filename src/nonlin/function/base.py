@@ -16,7 +16,7 @@ from nonlin.adapters.dispatch import ADAPTER_OF_TYPE, adapter_for, is_recorded, 
 from nonlin.adapters.numpy.shortcut import new_shortcut
 from nonlin.adapters.recording import BY_KEY, Origin, Recordable
 from nonlin.backends.launches import LAUNCHES
-from nonlin.function import config, layers
+from nonlin.function import config, export, layers
 from nonlin.function.formula import Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
@@ -198,6 +198,10 @@ class Activation(Parameterised, Recordable):
         x has shape (..., inputs), and the weight (outputs, inputs). The function's parameters are keywords.
         """
         return layers.dense(self, x, weight_and_bias, params)
+
+    def to_c(self, name: str | None = None, *, dtype: Any = "float32") -> str:
+        """An elementwise function's C header: `float name(float x)` and `float name_derivative(float x)`."""
+        return export.function_to_c(self, name, dtype)
 
     def _refuse_missing_input(self, params: Mapping[str, Any]) -> NoReturn:
         keywords = ", ".join(f"{name}={value!r}" for name, value in params.items())

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nonlin.adapters.onnx import standard
+from nonlin.adapters.onnx import formulas, standard
 from nonlin.backends import portable
 from nonlin.graph import primitives as p
-from nonlin.graph.expansion import Dialect, expand
+from nonlin.graph.expansion import expand
 from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import Node, const, rewrite, substitute, walk
+from nonlin.graph.nodes import Node, rewrite, walk
 from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program
+from nonlin.graph.simplification import simplify
 
 try:
     import onnx
+    from google.protobuf.message import DecodeError
 except ModuleNotFoundError:
     raise ImportError(
         'exporting to ONNX needs the onnx extra: run pip install ".[onnx]" in nonlin\'s folder'
     ) from None
 
+_PRODUCER = "nonlin"
 OPSET = 20  # The first that has both Mish and Gelu.
 
-_PLAIN = {
+_KINDS = {
     **{
         op: op.capitalize()
         for op in ("add", "sub", "mul", "div", "neg", "abs", "sqrt", "floor", "min", "max")
@@ -35,12 +38,32 @@ _PLAIN = {
         op: op.capitalize() for op in ("exp", "log", "pow", "tanh", "sin", "cos", "and", "or", "not", "where")
     },
     **{"rint": "Round", "lt": "Less", "le": "LessOrEqual", "eq": "Equal", "isnan": "IsNaN"},
+    **formulas.OPERATORS,
 }
 _FORMS = portable.forms_for_export(
     {"where": p.where, "exp": p.exp, "log": p.log, "tanh": p.tanh, "pow": p.power}
 )
-# ONNX Runtime has no arctangent in float64, and ONNX's remainder has the dividend's sign.
-_DIALECT = Dialect(portable.DIALECT.native - {"arctan", "remainder"}, portable.DIALECT.own)
+# Before these opsets the operator exists, but takes other inputs, or cannot broadcast them.
+_USABLE_SINCE = {"Clip": 11, "Equal": 11, "Min": 8, "Max": 8}
+_OLDEST_OPSET = 7  # Before it, not even a bias broadcasts.
+
+Shape: TypeAlias = Sequence[int | str]
+
+
+def is_own_model(content: bytes) -> bool:
+    try:
+        return onnx.load_model_from_string(content).producer_name == _PRODUCER
+    except DecodeError:
+        return False
+
+
+def _tensor_type(dtype: Any) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _first_opset(kind: str) -> int:
+    opsets = range(_USABLE_SINCE.get(kind, _OLDEST_OPSET), OPSET + 1)
+    return next(opset for opset in opsets if onnx.defs.has(kind, opset))
 
 
 class Writer:
@@ -63,31 +86,39 @@ class Writer:
         return self.node_with_outputs(kind, 1, *inputs, **attributes)[0]
 
     def cast(self, value: str, dtype: Any) -> str:
-        return self.node("Cast", value, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self.node("Cast", value, to=_tensor_type(dtype))
 
     def node_with_outputs(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        if not onnx.defs.has(kind, self.opset):
+        if self.opset < (needed := _first_opset(kind)):
             raise ValueError(
-                f"this activation needs ONNX's {kind}, which opset {self.opset} lacks: use a later one"
+                f"opset {self.opset} is too old for this model, which needs ONNX's {kind} as it is from "
+                f"opset {needed}: give a later target_opset, such as {OPSET}"
             )
         outputs = [self._new_name(kind.lower()) for _ in range(count)]
         self.nodes.append(onnx.helper.make_node(kind, inputs, outputs, f"node_{outputs[0]}", **attributes))
         return outputs
 
-    def model(self, x: str, y: str, inputs: int, outputs: int | None) -> onnx.ModelProto:
-        """From `x` to the value `y`, which it renames to "y", for any number of rows."""
-        if self.nodes and list(self.nodes[-1].output) == [y]:
-            self.nodes[-1].output[0] = "y"
-        else:
-            self.nodes.append(onnx.helper.make_node("Identity", [y], ["y"]))
-        kind, describe = onnx.helper.np_dtype_to_tensor_dtype(self.dtype), onnx.helper.make_tensor_value_info
-        ends = (
-            [describe(x, kind, ["batch", inputs])],
-            [describe("y", kind, ["batch", *[outputs] * (outputs is not None)])],
+    def model(
+        self, inputs: Mapping[str, tuple[Any, Shape]], outputs: Mapping[str, tuple[str, Any, Shape]]
+    ) -> onnx.ModelProto:
+        """An input has a dtype and a shape. An output also has, first, the value that takes its name."""
+        for name, (value, _, _) in outputs.items():
+            if list(self.nodes[-1].output) == [value]:
+                self.nodes[-1].output[0] = name
+            else:
+                self.nodes.append(onnx.helper.make_node("Identity", [value], [name]))
+        described_inputs, described_outputs = (
+            [
+                onnx.helper.make_tensor_value_info(name, _tensor_type(dtype), shape)
+                for name, (*_, dtype, shape) in side.items()
+            ]
+            for side in (inputs, outputs)
         )
-        graph = onnx.helper.make_graph(self.nodes, "network", *ends, self.constants)
+        graph = onnx.helper.make_graph(
+            self.nodes, "network", described_inputs, described_outputs, self.constants
+        )
         opsets = [onnx.helper.make_opsetid("", self.opset)]
-        return onnx.helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="nonlin")
+        return onnx.helper.make_model_gen_version(graph, opset_imports=opsets, producer_name=_PRODUCER)
 
     def program(self, program: Program, x: str, values: Sequence[Any]) -> str:
         """The one result of a program of x and these parameters."""
@@ -101,7 +132,7 @@ class Writer:
                 params[operand.name], arrays[operand.leaf] = operand.leaf, value
         root = standard.form(program.name, program.x, params | ({"dim": -1} if program.rowwise else {}))
         if root is None or not all(self._has(node.value[0]) for node in walk([root]) if node.op == "onnx"):
-            root = self._plain(program, params)
+            root = self._plain(program, values)
         for node in walk([root], known):
             if node in arrays or node.op == "const":
                 known[node] = self.constant(arrays.get(node, node.value), bool if node.is_condition else None)
@@ -115,21 +146,23 @@ class Writer:
     def _has(self, kind: str) -> bool:
         return onnx.defs.has(kind, self.opset) and (self.dtype == np.float32 or kind in standard.IN_FLOAT64)
 
-    def _plain(self, program: Program, params: dict[str, float | Node]) -> Node:
-        """The program's graph in plain operations. What depends only on numbers is worked out now."""
-        precision = DOUBLE if self.dtype == np.float64 else SINGLE
-        numbers = {
-            operand.leaf: const(precision.round(value))
-            for operand in program.operands[1:]
-            if isinstance(value := params[operand.name], float)
-        }
-        expanded = expand([substitute(program.roots[0], numbers)], precision, _DIALECT).outputs
-        return rewrite(expanded, lambda node: _FORMS[node.op](*node.args) if node.op in _FORMS else node)[0]
+    def _plain(self, program: Program, values: Sequence[Any]) -> Node:
+        """The program's graph in smaller operators. What depends only on numbers is worked out now."""
+        if self.dtype == np.float64:
+            roots = expand(program.roots_with(values, DOUBLE), DOUBLE, formulas.PLAIN).outputs
+        else:
+            available = [op for op, kind in formulas.OPERATORS.items() if self._has(kind)]
+            roots = formulas.in_operators(program, program.roots_with(values, SINGLE), available)
+        return simplify(
+            rewrite(roots, lambda node: _FORMS[node.op](*node.args) if node.op in _FORMS else node)
+        )[0]
 
     def _operation(self, node: Node, inputs: list[str], x: str) -> str:
         match node.op:
             case "onnx":
                 return self.node(node.value[0], *inputs, **dict(node.value[1]))
+            case "fmod":
+                return self.node("Mod", *inputs, fmod=1)
             case "row_sum" | "row_max":
                 kind = "ReduceSum" if node.op == "row_sum" else "ReduceMax"
                 return self._along_rows(kind, self._spread(inputs[0], x), keepdims=1)
@@ -141,7 +174,7 @@ class Writer:
             case "row_sorted":
                 length = self.node("Gather", self.node("Shape", x), self.constant([-1], np.int64))
                 return self.node_with_outputs("TopK", 2, self._spread(inputs[0], x), length, largest=0)[0]
-        return self.node(_PLAIN[node.op], *inputs)
+        return self.node(_KINDS[node.op], *inputs)
 
     def _spread(self, value: str, x: str) -> str:
         """The value at x's shape, which it lacks if it is the same all along a row."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from nonlin.adapters.onnx import formulas
 from nonlin.adapters.torch import standard
 from nonlin.adapters.torch.internals import is_exporting, is_tracing
 from nonlin.adapters.torch.operands import TensorOrNumber, common_type, compute_type
@@ -27,6 +29,18 @@ _ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDEN
 }
 _FOR_EXPORT: dict[str, Any] = _ELEMENTWISE | {"or": torch.logical_or}
 _FOR_EXPORT |= portable.forms_for_export(_FOR_EXPORT)
+
+_FOR_ONNX: dict[str, Any] = {
+    "softplus": F.softplus,
+    "normal_ramp": F.gelu,
+    "mish": F.mish,
+    "fmod": torch.fmod,
+}
+_FOR_ONNX |= {
+    op: getattr(torch, kind.lower()) for op, kind in formulas.OPERATORS.items() if op not in _FOR_ONNX
+}
+# The exporter that builds on a trace refuses these.
+_UNTRACEABLE = {"sinh", "cosh", "arcsinh", "arccosh", "arctanh"}
 
 
 def _library(x: Tensor, dtype: torch.dtype, axis: int | None) -> dict[str, Any]:
@@ -76,7 +90,13 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
     if is_exporting():  # What depends only on numbers is worked out now, and stays out of the graph.
         numbers = {leaf: nodes.const(precision.round(a)) for leaf, a in given.items() if type(a) is float}
         roots = simplify([nodes.substitute(root, numbers) for root in roots]) if numbers else roots
-    values = portable.evaluate(roots, leaves, precision, library)
+    if precision is SINGLE and is_exporting() and torch.onnx.is_in_onnx_export():
+        roots = formulas.in_operators(
+            program, roots, _FOR_ONNX.keys() - (_UNTRACEABLE if is_tracing() else ())
+        )
+        values = portable.evaluate(roots, leaves, precision, library | _FOR_ONNX, formulas.FINISHED)
+    else:
+        values = portable.evaluate(roots, leaves, precision, library)
     inputs = [leaves[o.leaf] for o in program.operands if o.role in (Role.INPUT, Role.TANGENT)]
     results: list[Tensor] = []
     for value, result in zip(values, program.results, strict=True):

@@ -1,0 +1,1 @@
+"""Writes programs and networks as C headers."""
