@@ -16,7 +16,7 @@ from nonlin.comparison.images import Images, in_pieces
 from nonlin.comparison.tables.limits import MOST_LEVELS
 
 FARTHEST = 1e6  # Inputs are clipped to this many standard deviations, so that they fit float32.
-_MISSING = -2  # The code of an empty cell, which is a category of its own.
+MISSING = -2  # The code of an empty cell, which is a category of its own.
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class OneHot:
         levels, counts = np.unique(codes, return_counts=True)
         if pooled := len(levels) > MOST_LEVELS:
             levels = levels[np.sort(np.argsort(-counts, kind="stable")[: MOST_LEVELS - 1])]
-        return cls(np.nan_to_num(levels, nan=_MISSING).astype(int).tolist(), pooled)
+        return cls(np.nan_to_num(levels, nan=MISSING).astype(int).tolist(), pooled)
 
     @property
     def may_have_gaps(self) -> bool:
-        return self.pooled or _MISSING in self.levels
+        return self.pooled or MISSING in self.levels
 
     def apply(self, codes: NDArray[np.float64]) -> NDArray[np.bool_]:
-        hot = np.nan_to_num(codes, nan=_MISSING)[:, None] == self.levels
+        hot = np.nan_to_num(codes, nan=MISSING)[:, None] == self.levels
         return np.column_stack([hot, ~hot.any(axis=1)]) if self.pooled else hot
 
 

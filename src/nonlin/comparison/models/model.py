@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nonlin.comparison.models import model_file, output_layer
+from nonlin.comparison.models import model_file, onnx_graph, output_layer
 from nonlin.comparison.models.predictor import Encoding, Predictor
 from nonlin.network import DenseLayer, Network
 
@@ -57,6 +57,10 @@ class Model(Predictor):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `nonlin.load` and `nonlin predict` read. It holds no code or rows."""
         model_file.write(path, self.encoding, self._as_trained())
+
+    def to_onnx(self) -> Any:
+        """An onnx.ModelProto from an input for each column to "prediction" and any "probabilities"."""
+        return onnx_graph.of(self.encoding, self._as_trained())
 
     def __repr__(self) -> str:
         *hidden, _ = self.network.layers

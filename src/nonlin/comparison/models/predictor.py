@@ -146,3 +146,8 @@ class Predictor:
             "only nonlin's own MLP can be saved without code: "
             "store this model as you would your own, with joblib.dump or torch.save"
         )
+
+    def to_onnx(self) -> Any:
+        raise TypeError(
+            "only nonlin's own MLP can be exported with its preparation: compare without model= or network="
+        )

@@ -41,6 +41,13 @@ def _number(cell: Any) -> float | None:
     return quantity.with_comma if quantity.with_point is None else quantity.with_point
 
 
+def as_plain_numbers(labels: Collection[str]) -> dict[str, float] | None:
+    """Each label's value, if they are numbers or booleans whose spelling, unlike 007's, means nothing."""
+    values = {label: value for label in labels if (value := _number(label)) is not None}
+    are_plain = all(_loosely(label) == cells.text(value) for label, value in values.items())
+    return values if are_plain and 0 < len(labels) == len(set(values.values())) else None
+
+
 def sharing_a_number(column: Cells) -> list[dict[str, int]]:
     """Each set of different labels that reading them as numbers would merge, with their counts of rows."""
     counts: dict[float, dict[str, int]] = defaultdict(lambda: defaultdict(int))
