@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import nonlin
-from nonlin.cli import compare, formulas, functions, predict, study
+from nonlin.cli import compare, export, formulas, functions, predict, study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("list")(functions.list_functions)
@@ -13,6 +13,7 @@ app.command()(functions.show)
 app.command()(functions.plot)
 app.command()(compare.compare)
 app.command()(predict.predict)
+app.command()(export.export)
 app.command()(study.study)
 
 
