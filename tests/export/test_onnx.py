@@ -2,18 +2,24 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given, settings
+from onnxruntime import quantization
+from scipy import special
 from sklearn import neural_network
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nonlin
 from nonlin.facts.naming import missing_params
+from nonlin.ops import erf, erfc, normal_cdf
 from nonlin.sklearn import MLPClassifier, MLPRegressor
+from tests.formulas.test_random_formulas import EXACT, TRACED, M, evaluate, trees
 from tests.support.docs import run_page
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -71,6 +77,63 @@ def test_every_built_in_function(dtype, subtests):
 )
 def test_the_runtimes_own_operator_is_used(activation, expected):
     assert operators(activation) == expected
+
+
+SERF = nonlin.activation(lambda x: x * erf(nonlin.softplus(x)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (lambda x: SERF(x), "Softplus Erf Mul"),
+        (lambda x: x * np.tanh(np.log(1 + np.exp(x))), "Softplus Tanh Mul"),
+        (lambda x: x / (1 + np.exp(-x)), "Sigmoid Mul"),
+        (lambda x: x * (1 + erf(x)), "Erf Add Mul"),
+        (lambda x: np.where(x > 0, x, np.exp(x) - 1), "Less Exp Sub Where"),
+        (lambda x: x * np.log(1 + nonlin.sigmoid(x)), "Sigmoid Add Log Mul"),
+        (lambda x: nonlin.mish(nonlin.gelu(x)) - nonlin.relu(x), "Gelu Mish Relu Sub"),
+        (lambda x: np.sinh(np.arctan(x)) - np.arcsinh(x), "Atan Sinh Asinh Sub"),
+        (lambda x: np.sign(x) * np.ceil(x), "Sign Ceil Mul"),
+    ],
+)
+def test_a_formula_has_the_operators_that_it_was_written_with(formula, expected):
+    assert operators(nonlin.activation(formula)) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"),
+    [
+        (lambda x: np.log(normal_cdf(x)), special.log_ndtr),
+        (lambda x: erfc(-x) * np.exp(x * x), lambda x: special.erfcx(-x)),
+        (lambda x: (np.exp(x) - 1) / x, special.exprel),
+        (lambda x: np.expm1(x), np.expm1),
+        (lambda x: np.log1p(abs(x)), lambda x: np.log1p(abs(x))),
+    ],
+)
+def test_digits_that_matter_are_kept(formula, exact):
+    x = np.array([[-8], [-1e-6], [0.5]], np.float32)
+    model = nonlin.Network([(np.ones((1, 1), np.float32), None, nonlin.activation(formula))]).to_onnx()
+    np.testing.assert_allclose(run(model, x)[0], exact(x.astype(float)), rtol=1e-5)
+
+
+@settings(max_examples=15)
+@given(trees(3))
+def test_random_formulas(tree):
+    x = np.array([[-2.9], [-0.4], [0.7], [3.1], [np.nan]], np.float32)
+    f = nonlin.activation(lambda x, scale=0.75: evaluate(tree, TRACED, x, scale))
+    (y,) = run(nonlin.Network([(np.ones((1, 1), np.float32), None, f)]).to_onnx(), x)
+    exact = [float(evaluate(tree, EXACT, M.mpf(float(at)), M.mpf(0.75))) for at in x[:-1, 0]]
+    np.testing.assert_allclose(y[:, 0], [*exact, np.nan], rtol=1e-5, atol=1e-5)
+
+
+def test_a_formula_survives_int8(tmp_path):
+    random = np.random.default_rng(1)
+    w1, w2 = (random.normal(0, n**-0.5, (m, n)).astype(np.float32) for m, n in ((32, 4), (3, 32)))
+    onnx.save(nonlin.Network([(w1, None, SERF), (w2, None, None)]).to_onnx(), tmp_path / "float.onnx")
+    calibration = SimpleNamespace(get_next=[None, {"x": X}].pop)
+    quantization.quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", calibration)
+    exact = (z := X @ w1.T) * special.erf(np.logaddexp(0, z)) @ w2.T
+    assert abs(run(onnx.load(tmp_path / "int8.onnx"), X)[0] - exact).max() < 0.02 * np.ptp(exact)
 
 
 @nonlin.activation
@@ -165,6 +228,19 @@ def test_skl2onnx_converts_a_regressor(dtype, columns, loss):
     np.testing.assert_allclose(y, mlp.predict(x).reshape(-1, columns), atol=100 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("activation", ["relu6", "hard_tanh", "mish"])
+def test_an_opset_is_valid_or_refused(activation):
+    from skl2onnx import to_onnx
+
+    mlp = MLPRegressor(hidden_layer_sizes=(3,), activation=activation, max_iter=1).fit(X, X[:, 0])
+    for opset in (6, 9, 10):
+        with pytest.raises(ValueError, match=f"opset {opset} is too old"):
+            to_onnx(mlp, X[:1], target_opset=opset)
+    np.testing.assert_allclose(
+        run(to_onnx(mlp, X[:1], target_opset=11), X)[0][:, 0], mlp.predict(X), atol=1e-5
+    )
+
+
 def test_skl2onnx_may_be_imported_first_and_is_never_imported_unasked():
     check = "skl2onnx.get_model_alias(nonlin.sklearn.MLPRegressor)"
     unasked = "assert not {'onnx', 'skl2onnx'} & set(sys.modules)"
@@ -175,8 +251,12 @@ def test_skl2onnx_may_be_imported_first_and_is_never_imported_unasked():
         subprocess.run([sys.executable, "-c", f"{script}; {check}"], check=True)
 
 
-def test_the_manual():
-    assert run_page("onnx.md")["model"].graph.output[1].name == "probabilities"
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = run_page("shipping.md")
+    assert page["model"].graph.output[1].name == "probabilities"
+    assert page["probabilities"].shape == (2, 2)
+    np.testing.assert_allclose((page["table"] + 118.0) / 30, page["values"], atol=1 / 60)
 
 
 def test_a_bias_in_float64_makes_the_export_float64():
