@@ -125,7 +125,7 @@ def test_layer_kernels_are_vectorised_and_keep_their_sums_in_registers(dtype, ta
     precision, machine = precision_of(dtype), jit.target_machine(target)
     weights, sums = Argument(dtype, Access.UNIFORM), Argument(precision.name, Access.DENSE)
     for signature in (
-        OuterProduct(weights, sums, sums, precision, widest(target), False, 6, Staging.NONE, True),
+        OuterProduct(weights, sums, sums, precision, widest(target), False, 6, Staging.NONE, True, True),
         DotProduct(sums, Argument(dtype, Access.DENSE), sums, precision, 4),
         Transposition(dtype, precision.name, precision, False),
     ):

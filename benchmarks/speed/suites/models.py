@@ -50,6 +50,16 @@ def mish_network(torch):
     return nn.Sequential(*itertools.chain(*blocks))
 
 
+def calibrated(torch, model):
+    """With batch statistics from one batch. Without any, the values dwindle to slow, subnormal numbers."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(2, 3, 224, 224))
+    return model
+
+
 def ppo():
     """The policy of stable-baselines3's PPO on CartPole, with the learner attached."""
     from stable_baselines3 import PPO
@@ -126,16 +136,20 @@ def models(torch):
     yield Model("whisper", "whisper-tiny; 30 seconds", pretrained("openai/whisper-tiny"), audio, (INFERENCE,))
     image = {"pixel_values": torch.randn(1, 3, 224, 224)}
     yield Model("convnext", "ConvNeXt-T; one image", lambda: hub.ConvNextModel(hub.ConvNextConfig()), image)
-    mobile = partial(hub.MobileViTModel, hub.MobileViTConfig())
     yield Model(
         "mobilevit",
         "MobileViT-S; one image",
-        mobile,
+        lambda: calibrated(torch, hub.MobileViTModel(hub.MobileViTConfig())),
         {"pixel_values": torch.randn(1, 3, 256, 256)},
         (INFERENCE,),
     )
     b0 = hub.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, image_size=224, hidden_dim=1280)
-    yield Model("efficientnet", "EfficientNet-B0; one image", lambda: hub.EfficientNetModel(b0), image)
+    yield Model(
+        "efficientnet",
+        "EfficientNet-B0; one image",
+        lambda: calibrated(torch, hub.EfficientNetModel(b0)),
+        image,
+    )
     yield Model(
         "mish",
         "Convolutions with in-place Mish; 8 images",

@@ -98,7 +98,7 @@ class Products(NamedTuple):
 
 class Rule(NamedTuple):
     applies: Callable[[Products, Target], bool]
-    rows: Callable[[Products], range] = lambda p: NONE
+    rows: Callable[[Products, Target], range] = lambda p, target: NONE
 
 
 # Fusing these would be wrong for memory or for second derivatives, whatever it gained.
@@ -116,24 +116,32 @@ RULES: Sequence[Rule] = (
     Rule(lambda p, target: len(p.shapes) == 1 and min(p.shapes[0]) < 16),
     Rule(
         lambda p, target: p.has_16_bits and has_quick_16_bit_product(p.dtype),
-        lambda p: range(p.enough_rows, rivals.ROWS_FOR_MATRIX_INSTRUCTIONS),
+        lambda p, target: range(p.enough_rows, rivals.ROWS_FOR_MATRIX_INSTRUCTIONS),
     ),
-    # One call takes the place of many. In training, it takes three layers to repay an autograd Function.
-    Rule(lambda p, target: p.is_narrow and len(p.shapes) > 1 + p.is_training, lambda p: range(1, MOST)),
+    # One call takes the place of many. In training, three layers only just repay an autograd Function.
+    Rule(
+        lambda p, target: p.is_narrow and len(p.shapes) > 1 + p.is_training,
+        lambda p, target: range(16 if p.is_training and len(p.shapes) == 3 else 1, MOST),
+    ),
     # PyTorch's product is far from the processor's limit in these three cases only.
-    Rule(lambda p, target: p.has_16_bits, lambda p: range(p.enough_rows, MOST)),
-    Rule(lambda p, target: has_half_rate_product(target), lambda p: range(p.enough_rows, MOST)),
+    Rule(lambda p, target: p.has_16_bits, lambda p, target: range(p.enough_rows, MOST)),
+    Rule(lambda p, target: has_half_rate_product(target), lambda p, target: range(p.enough_rows, MOST)),
     Rule(
         lambda p, target: not p.is_training and len(p.shapes) == 1 and p.weights >= 250_000,
-        lambda p: range(p.enough_rows, rivals.few_rows(p.is_by_column) + 1),
+        lambda p, target: range(p.enough_rows, rivals.few_rows(target, p.is_by_column) + 1),
     ),
-    Rule(lambda p, target: not p.is_training and p.is_small_network, lambda p: range(p.enough_rows, MOST)),
+    Rule(
+        lambda p, target: not p.is_training and p.is_small_network,
+        lambda p, target: range(p.enough_rows, MOST),
+    ),
 )
 
 
 def rows_that_gain(products: Products) -> range:
     target = selection.cpu_target()
-    return next((rows(products) for applies, rows in RULES if target and applies(products, target)), NONE)
+    return next(
+        (rows(products, target) for applies, rows in RULES if target and applies(products, target)), NONE
+    )
 
 
 def wants_full_precision() -> bool:

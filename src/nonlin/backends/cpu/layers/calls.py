@@ -92,7 +92,15 @@ def multiply(part: Part, a: Matrix, b: Matrix, start: Matrix, c: Matrix, pitch: 
         for span in Span(0, whole), Span(whole, c.shape[1] - whole):
             if span.length:
                 width, partial = -(-min(span.length, panel) // part.lanes), bool(span.length % part.lanes)
-                signature = OuterProduct(*arguments, width, partial, rows_ahead, staging, so_far == total)
+                signature = OuterProduct(
+                    *arguments,
+                    width,
+                    partial,
+                    rows_ahead,
+                    staging,
+                    so_far == total,
+                    b.is_cold and c.shape[0] > 1,
+                )
                 own = right.moved(span, pitch).columns(Span(0, span.length))
                 _product(part, signature, left, own, so_far.columns(span), total.columns(span), pitch)
 

@@ -52,6 +52,7 @@ class OuterProduct(Product):
     staging: Staging
     # Whether `start` is a running total. If so it is added last, which spares the terms its rounding.
     accumulates: bool
+    streams_b: bool  # Whether b comes from main memory. If so, the next call's rows are fetched early.
 
     def emit(self, code: Function, target: Target) -> None:
         at = ProductArguments(code, target, self)
@@ -112,6 +113,8 @@ class OuterProduct(Product):
         with code.loop(0, at.depth, turns=200) as turn:
             b = stream(vectors, self.b, b_row.get(), at.b_across)
             terms = [b.load(code.integer(i * lanes), count) for i, (_, count) in enumerate(places)]
+            if self.streams_b:
+                b.moved(at.b_down * at.depth).prefetch(code.integer(0), self.width * lanes, level=2)
             if self.rows_ahead:  # One line in each turn, going round the rows of a strip.
                 prefetch_line(ahead.get() + (turn & _TALLEST - 1) * at.a_down, level=2)
                 ahead.set(ahead.get() + at.a_across)

@@ -25,21 +25,30 @@ def has_matrix_instructions(dtype: str) -> bool:
     return not _MATRIX_FEATURES[dtype].isdisjoint(host_features())
 
 
-def few_rows(is_by_column: bool) -> int:
-    """A library repacks the weights at each call, which up to so many rows cannot repay."""
-    return 12 if is_by_column else 32
+def few_rows(target: Target, is_by_column: bool) -> int:
+    """A library repacks the weights at each call, which up to so many rows cannot repay.
+
+    MKL's kernels for Intel's processors read weights by column as they lie.
+    """
+    return 32 if not is_by_column else 12 if target.tuning.startswith("znver") else 0
 
 
 def beats_library(target: Target, size: Size, rows: int, is_half_rate: bool = False) -> bool:
     """For float32 and float64. A library may be known to reach only half of this processor's rate."""
     outputs, inputs = size.first.shape
-    if size.is_one_layer and rows * size.weights >= _WORTH_HANDING_OVER:
-        if outputs < _THIN:  # A library is poor at this shape, unless there are hardly any inputs either.
-            return inputs >= _THIN and not (rows == 1 and size.is_by_column)
-    elif size.is_small:
+    is_large = size.is_one_layer and rows * size.weights >= _WORTH_HANDING_OVER
+    if (
+        rows == 1
+        and size.is_by_column
+        and (size.weights >= _WORTH_HANDING_OVER // 4 or (outputs < _THIN and not size.is_small))
+    ):
+        return False  # The library's product runs at the speed of memory.
+    if is_large and outputs < _THIN:  # A library is poor at this shape, unless there are few inputs too.
+        return inputs >= _THIN
+    if size.is_small and not is_large:
         return not (size.is_one_layer and max(outputs, inputs) < _THIN and rows >= _MANY_ROWS)
-    if not is_measured(target) or (rows == 1 and size.is_by_column):
+    if not is_measured(target):
         return False
     if is_half_rate or (is_amd_with_avx512(target) and not size.is_by_column):
         return True
-    return rows <= few_rows(size.is_by_column)
+    return rows <= few_rows(target, size.is_by_column)

@@ -59,6 +59,8 @@ def has_few_rows(size: Size, lanes: int, rows: int) -> bool:
 
     With 16-bit weights that holds for more rows, since a vector of them is widened as quickly as one is.
     """
+    if size.is_one_layer and not size.is_by_column and size.first.shape[1] < lanes:
+        return rows == 1  # Dot products this short would leave most lanes empty.
     if size.is_small:
         if size.is_one_layer and size.is_by_column:  # Nothing then has to be transposed.
             return rows <= 24
