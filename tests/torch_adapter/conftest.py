@@ -15,5 +15,7 @@ def any_size(monkeypatch):
     for name in "_ELEMENTS", "_ELEMENTS_IF_SLOW":
         monkeypatch.setattr(gains, name, 0)
     monkeypatch.setattr(
-        gains, "RULES", [*gains.NEVER, (lambda products, target: True, lambda products: range(1, 10**9))]
+        gains,
+        "RULES",
+        [*gains.NEVER, (lambda products, target: True, lambda products, target: range(1, 10**9))],
     )
