@@ -68,7 +68,8 @@ def get(name: str | Activation) -> Any:
     """The built-in Activation with this name or alias, ignoring case and underscores.
 
     Parameters may follow the name, as in "hard_tanh:min_val=-2:max_val=2", and so may those to
-    train, as in "swish:learn=beta" or "xielu:learn=alpha_p+alpha_n". An Activation is returned as it is.
+    train, as in "swish:learn=beta" or "xielu:learn=alpha_p+alpha_n". "sigmoid:depth=50" is
+    `sigmoid.for_depth(50)`. An Activation is returned as it is.
     """
     if isinstance(name, Activation):
         return name
@@ -96,7 +97,13 @@ def with_settings(found: Activation, name: str) -> Activation:
             raise ValueError(f"in {name!r}, {setting!r} should be parameter=value, once for each parameter")
         params[key] = _parsed(text, found.params.get(key))
     learn = params.pop("learn", False)
+    shapes = "depth" in params and "depth" not in found._formula.defaults
+    depth = params.pop("depth") if shapes else None
     found = found.with_params(**params) if params else found
+    if shapes:
+        if not isinstance(found, Elementwise):
+            raise ValueError(f"{found.name} works on whole rows, and depth= is for elementwise activations")
+        found = found.for_depth(depth)
     if isinstance(learn, str):
         return found.learning(part.strip() for part in learn.split("+"))
     return found.learning(learn) if learn else found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ import numpy as np
 from nonlin.adapters.dispatch import unrecorded
 from nonlin.function.base import Activation, Array, Floats, Listed
 from nonlin.function.formula import Formula
+from nonlin.function.shaped import Shaped
+from nonlin.function.shaping import Curve, Leak, shape_for
 from nonlin.function.trace import Trace, X, parameter, trace_of
 from nonlin.function.variant import Variant
 from nonlin.graph import primitives as p
@@ -113,8 +116,29 @@ class Elementwise(Activation, Generic[P]):
         return rebuild, (plain.with_params(**self._overrides), surrogate)
 
     @unrecorded
+    def for_depth(self, depth: int) -> Elementwise[P]:
+        """This function, shifted and scaled so that a plain network with `depth` layers of it can train.
+
+        It needs orthogonal weights, zero biases, and inputs with a mean square of about 1. ReLU and its
+        relatives become a scaled leaky ReLU. A function that has no such form raises a ValueError.
+        """
+        if isinstance(depth, bool) or not isinstance(depth, numbers.Integral):
+            raise TypeError(f"depth must be an integer, the number of hidden layers, not {depth!r}")
+        if depth < 1:
+            raise ValueError(f"depth must be at least 1, not {depth}")
+        original = self._changed({}, ())
+        try:
+            shape = shape_for(original, int(depth))
+        except ValueError as reason:
+            raise ValueError(f"{original!r} has no form for a depth of {depth}, because {reason}") from None
+        return shaped(original, int(depth), shape).learning(self.learned)
+
+    @unrecorded
     def gain(self, **params: Any) -> float:
-        """1 / sqrt(E[f(z)^2]) for standard normal z: the factor for initial weights that keeps variance."""
+        """1 / sqrt(E[f(z)^2]) for standard normal z: the factor for weights that undoes one layer's scaling.
+
+        Over many layers the size may still drift, as it does for SiLU, GELU and Mish: see `for_depth`.
+        """
         settings = self._settings | params
         if any(np.ndim(value) for value in self._bind(params).values):
             raise ValueError(f"the gain of {self.name} needs parameters that are single numbers")
@@ -127,6 +151,12 @@ class Elementwise(Activation, Generic[P]):
         if not 0 < mean_square < math.inf:
             raise ValueError(f"{self.name} has no gain: its mean square on normal input is {mean_square}")
         return 1 / math.sqrt(mean_square)
+
+
+@functools.lru_cache(maxsize=64)  # The layers of a network then share their programs.
+def shaped(original: Elementwise[P], depth: int, shape: Curve | Leak) -> Elementwise[P]:
+    """Pickles call this, with the constants that were found."""
+    return Elementwise(Shaped(original, depth, shape), None, (shaped, (original, depth, shape)))
 
 
 class _WithSurrogate(Formula):

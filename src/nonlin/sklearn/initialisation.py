@@ -1,8 +1,9 @@
-"""The schemes for initial weights. Each gives, for a layer, the bounds of its coefficients and intercepts."""
+"""The schemes for initial weights. A uniform one gives the bounds of a layer's coefficients and intercepts."""
 
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,23 @@ from nonlin.sklearn.model import Weights
 def initialise(
     weights: Weights, scheme: str, activations: Sequence[Activation], random_state: np.random.RandomState
 ) -> None:
-    """Draw uniform weights, in scikit-learn's order. `activations` has one for the output layer too."""
+    """Draw the weights, in scikit-learn's order. `activations` has one for the output layer too."""
     for layer, (coef, intercept) in enumerate(zip(weights.coefs, weights.intercepts, strict=True)):
         below = activations[layer - 1] if layer else None
+        if scheme == "orthogonal":
+            coef[...] = _orthogonal(*coef.shape, random_state) * (_gain_of(below) if below else 1)
+            intercept[...] = 0
+            continue
         bounds = _SCHEMES[scheme](len(coef), len(intercept), below, activations[layer])
         for part, bound in zip((coef, intercept), bounds, strict=True):
             part[...] = random_state.uniform(-bound, bound, part.shape)
+
+
+def _orthogonal(inputs: int, units: int, random_state: np.random.RandomState) -> Any:
+    """Saxe, McClelland and Ganguli, 2014, scaled so that a layer which widens keeps the mean square too."""
+    q, r = np.linalg.qr(random_state.standard_normal((max(inputs, units), min(inputs, units))))
+    q *= np.copysign(1, np.diagonal(r))  # QR's choice of signs would favour some matrices.
+    return q if inputs >= units else q.T * math.sqrt(units / inputs)
 
 
 def _glorot(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:

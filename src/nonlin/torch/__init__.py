@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from nonlin.catalogue import get
 from nonlin.torch.acceleration import accelerate, report, restore
+from nonlin.torch.initialisation import init_orthogonal
 from nonlin.torch.loss import CrossEntropyLoss
 from nonlin.torch.modules import CLASSES, Module
 from nonlin.torch.replacement import replace
 
-__all__ = ["CrossEntropyLoss", "Module", "accelerate", "replace", "report", "restore"]
+__all__ = ["CrossEntropyLoss", "Module", "accelerate", "init_orthogonal", "replace", "report", "restore"]
 
 if TYPE_CHECKING:
     from nonlin.torch.generated import *  # noqa: F403

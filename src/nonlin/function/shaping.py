@@ -1,0 +1,162 @@
+"""Finds the constants with which an activation trains in a plain network of a given depth.
+
+A curve is shifted and scaled as in Deep Kernel Shaping (Martens and others, 2021). Scaling a rectifier's
+input only scales its output, so it gets a leak instead (Zhang, Botev and Martens, 2022).
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_GROWTH = 1.5  # Of the gradient's mean square, through the whole network.
+_LAST_COSINE = 0.9  # Between two orthogonal inputs, after the last rectifier.
+_COARSE, _FINE = 320, 6400  # The cells of an integral, while searching and for the result.
+_SIZES = (1, 1 / 8, 8, 1 / 64, 64)  # A curve's bend is sought over 3 times each of these, either side of 0.
+_NEWTON_STEPS = 24
+
+
+class Curve(NamedTuple):
+    """gamma * (f(alpha * x + beta) + delta)."""
+
+    alpha: float
+    beta: float
+    gamma: float
+    delta: float
+
+
+class Leak(NamedTuple):
+    """gamma * (x if x > 0 else slope * x)."""
+
+    gamma: float
+    slope: float
+    parameter: str | None  # The function's own name for the slope, under which it can still be learned.
+
+
+@functools.lru_cache(maxsize=64)
+def shape_for(f: Any, depth: int) -> Curve | Leak:
+    """Raises a ValueError, whose text goes on from "because", if there is none."""
+    if f._binding.variant.random:
+        raise ValueError("it draws random numbers")
+    with np.errstate(all="ignore"):
+        if (sides := _straight_sides(f)) and not math.isclose(*sides):
+            _check_derivative(f, 1, 0)
+            return _leak(f, depth)
+        for size in _SIZES:
+            if curve := _curve(f, depth, size):
+                _check_derivative(f, curve.alpha, curve.beta)
+                return curve
+        _check_derivative(f, 1, 0)
+        if np.ptp(f.derivative(_normal(_COARSE)[1])) == 0:
+            raise ValueError("it is a straight line, however it is shifted and scaled")
+    raise ValueError(
+        "no shift and scale of it keeps both the signal and the gradient steady; "
+        "a smooth function such as tanh, softplus or mish has one"
+    )
+
+
+@functools.cache
+def _normal(cells: int) -> tuple[Any, Any, Any]:
+    """The edges and the middles of equal cells, and a standard normal's share in each."""
+    edges = np.linspace(-8, 8, cells + 1)
+    middles = (edges[1:] + edges[:-1]) / 2
+    density = np.exp(-0.5 * middles**2)
+    return edges, middles, density / density.sum()
+
+
+def _check_derivative(f: Any, alpha: float, beta: float) -> None:
+    edges, middles, shares = _normal(_FINE)
+    rises = np.diff(f(alpha * edges + beta)) / np.diff(alpha * edges)
+    if not np.isfinite(rises).all():
+        raise ValueError("it is not finite for every input")
+    if np.sum(shares * abs(rises - f.derivative(alpha * middles + beta))) > 0.01 * np.sum(
+        shares * abs(rises)
+    ):
+        raise ValueError(
+            "its derivative is not the slope of its values: it jumps, or has a surrogate gradient"
+        )
+
+
+def _straight_sides(f: Any) -> tuple[float, float] | None:
+    """The left and right slope, if it is two lines through 0 over the range of standard normal inputs."""
+    x = np.linspace(0, 5, 81)[1:]
+    slopes = np.array([f(-x) / -x, f(x) / x])
+    return (slopes[0, 0], slopes[1, 0]) if np.allclose(slopes, slopes[:, :1], rtol=1e-9, atol=0) else None
+
+
+def _leak(f: Any, depth: int) -> Leak:
+    low, high = 0.0, 1.0
+    for _ in range(30):
+        slope, cosine = (low + high) / 2, 0.0
+        bend = (1 - slope) ** 2 / (math.pi * (1 + slope**2))
+        for _ in range(depth):
+            cosine += bend * (math.sqrt(1 - cosine**2) - cosine * math.acos(cosine))
+            if cosine > _LAST_COSINE:
+                break
+        low, high = (slope, high) if cosine > _LAST_COSINE else (low, slope)
+    numbers = (name for name in f._learnable if name not in f._formula.vectors)
+    own = (name for name in numbers if _straight_sides(functools.partial(f, **{name: 0.25})) == (0.25, 1))
+    return Leak(_single(math.sqrt(2 / (1 + low**2))), _single(low), next(own, None))
+
+
+def _curve(f: Any, depth: int, size: float) -> Curve | None:
+    """Of the roots, the one where f is steepest, since least is lost to rounding there."""
+    alphas, betas = np.meshgrid(size * np.array([0.5, 3]) / math.sqrt(depth), size * np.linspace(-3, 3, 24))
+    alphas, betas = _roots(f, depth, alphas.ravel(), betas.ravel(), _COARSE)
+    near = abs(betas) < 4 * size
+    curves = [_standardised(f, *root) for root in zip(alphas[near], betas[near], strict=True)]
+    while curves:
+        # Mirrored and repeated roots are as steep as each other, and rounding must not choose among them.
+        least = min(curve.alpha * curve.gamma for curve in curves)
+        steepest = [curve for curve in curves if curve.alpha * curve.gamma < 1.001 * least]
+        best = min(steepest, key=lambda curve: abs(curve.beta - 0.01 * curve.alpha))
+        for root in zip(*_roots(f, depth, np.array([best.alpha]), np.array([best.beta]), _FINE), strict=True):
+            return _standardised(f, *root)
+        curves = [curve for curve in curves if curve not in steepest]
+    return None
+
+
+def _standardised(f: Any, alpha: float, beta: float) -> Curve:
+    """With a mean of 0 and a mean square of 1."""
+    _, z, shares = _normal(_FINE)
+    alpha, beta = _single(alpha), _single(beta)
+    y = f(alpha * z + beta)
+    delta = _single(-np.sum(shares * y))
+    return Curve(alpha, beta, _single(np.sum(shares * (y + delta) ** 2) ** -0.5), delta)
+
+
+def _roots(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> tuple[Any, Any]:
+    """Newton's method from each start at once. It steps in log(alpha), and in beta as a multiple of alpha."""
+    nudge = 1e-4
+    for _ in range(_NEWTON_STEPS):
+        errors = _errors(f, depth, alpha, beta, cells)
+        a, c = (_errors(f, depth, alpha * math.exp(nudge), beta, cells) - errors) / nudge
+        b, d = (_errors(f, depth, alpha, beta + alpha * nudge, cells) - errors) / nudge
+        step = np.array([b * errors[1] - d * errors[0], c * errors[0] - a * errors[1]]) / (a * d - b * c)
+        step /= np.maximum(1, np.maximum(abs(step[0]), abs(step[1]) / 4))
+        alpha, beta = alpha * np.exp(step[0]), beta + alpha * step[1]
+        alive = np.isfinite(alpha + beta)
+        alpha, beta = alpha[alive], beta[alive]
+    found = abs(_errors(f, depth, alpha, beta, cells)).max(axis=0) < 1e-5
+    return alpha[found], beta[found]
+
+
+def _errors(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> Any:
+    """How far the standardised g is from E[g'^2] = 1.5^(1 / depth) and E[z g g'] = 1.
+
+    Slopes are differences across the cells, which change smoothly as a kink moves from one to the next.
+    """
+    edges, z, shares = _normal(cells)
+    y = f(alpha[:, None] * edges + beta[:, None])
+    g, slope = (y[:, 1:] + y[:, :-1]) / 2, np.diff(y) / (edges[1] - edges[0])
+    g -= np.sum(shares * g, axis=1, keepdims=True)
+    variance = np.sum(shares * g * g, axis=1)
+    growth = np.sum(shares * slope * slope, axis=1) / variance - 1
+    drift = np.sum(shares * z * g * slope, axis=1) / variance - 1
+    return np.array([np.log(growth / math.expm1(math.log(_GROWTH) / depth)), drift / growth])
+
+
+def _single(value: float) -> float:
+    """Constants that float32 holds exactly make it the same function in every precision."""
+    return float(np.float32(value))
