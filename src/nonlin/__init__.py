@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # Editors cannot run the registry, so they read a stub that i
     from nonlin.comparison import compare as compare
     from nonlin.comparison import load as load
     from nonlin.comparison import study as study
+    from nonlin.diagnosis import diagnose as diagnose
     from nonlin.plotting import plot as plot
 else:
     globals().update({name: get(name) for name in names()})
@@ -46,6 +47,7 @@ else:
     # What needs a framework is imported on first use.
     _SUBMODULES = ("torch", "keras", "sklearn")
     _FUNCTIONS = {
+        "diagnose": "nonlin.diagnosis",
         "plot": "nonlin.plotting",
         **dict.fromkeys(("compare", "load", "study"), "nonlin.comparison"),
     }

@@ -71,8 +71,7 @@ def plot(
     if len(xlim) != 2 or not (math.isfinite(xlim[1] - xlim[0]) and xlim[0] < xlim[1]):
         raise ValueError(f"xlim must be two finite numbers, the lower first, not {tuple(xlim)}")
     curves = make_curves([function for group in listed for function in as_list(group)], xlim)
-    if path is not None and Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"the picture's name must end in .png, .svg or .pdf, unlike {os.fspath(path)!r}")
+    check_picture_name(path)
     twins = _closest_pair(curves, xlim) if zoom else None
     with mpl.rc_context(STYLE):
         figure = pyplot.figure(figsize=(6 + 4 * order, 7.6 if twins else 4.2), layout="constrained")
@@ -92,6 +91,11 @@ def plot(
         if path is not None:
             figure.savefig(path, dpi=130)
     return figure
+
+
+def check_picture_name(path: str | os.PathLike[str] | None) -> None:
+    if path is not None and Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"the picture's name must end in .png, .svg or .pdf, unlike {os.fspath(path)!r}")
 
 
 def make_curves(

@@ -4,9 +4,11 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from threading import get_ident
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from nonlin.adapters.axes import Axes
+from nonlin.adapters.recording import BY_KEY, WATCHERS
 from nonlin.graph.program import Program
 
 _P = ParamSpec("_P")
@@ -68,14 +70,19 @@ class Adapter(Protocol):
 
 
 def is_recorded(x: Any) -> bool:
-    """Whether torch.compile or torch.fx is tracing a call on x. Dynamo must be able to follow this."""
-    torch = sys.modules.get("torch")
-    return torch is not None and (torch.compiler.is_dynamo_compiling() or isinstance(x, torch.fx.Proxy))
+    """Whether torch.compile, torch.fx or a watcher takes a call on x. Dynamo must be able to follow this."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    if torch.compiler.is_dynamo_compiling() or isinstance(x, torch.fx.Proxy):
+        return True
+    return get_ident() in WATCHERS and isinstance(x, torch.Tensor) if WATCHERS else False
 
 
 def record(x: Any, key: str, entry: str, *arguments: Any) -> Any:
-    """Enter a call in the tracer's graph as one node."""
+    """Enter a call in the tracer's graph as one node, or hand it to the watcher."""
     torch = sys.modules["torch"]
+    if not torch.compiler.is_dynamo_compiling() and (watcher := WATCHERS.get(get_ident())):
+        return watcher(BY_KEY[key], entry, *arguments)
     if not torch.compiler.is_dynamo_compiling() and isinstance(x, torch.fx.Proxy):
         from nonlin.adapters.torch.recording import record_in_fx
 

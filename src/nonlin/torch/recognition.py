@@ -3,7 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,9 @@ from nonlin.function import Activation
 from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
+_TWINS_BY_NAME = {
+    twin.__name__.lower(): twin for twin, kind in _TWINS.items() if kind.activation.kind == "elementwise"
+} | {"expit": nn.Sigmoid}
 
 # Other libraries' classes go by name, so that none of them is imported.
 _FOREIGN = {
@@ -118,6 +121,22 @@ def recognise(thing: Any) -> Known | None:
     signature = inspect.signature(twin)
     required = {name for name, a in signature.parameters.items() if a.default is a.empty or name == "dim"}
     return _module(twin(**keywords)) if required <= keywords.keys() <= signature.parameters.keys() else None
+
+
+def recognise_call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Activation | None:
+    """The elementwise activation that a function or method of PyTorch's is, given its other arguments."""
+    twin = _TWINS_BY_NAME.get(name.replace("_", ""))
+    if twin is nn.PReLU:
+        return get("prelu").with_params(weight=(*args, *keywords.values())[0])  # type: ignore[no-any-return]
+    if twin is None or "out" in keywords:
+        return None
+    if twin is nn.RReLU:  # The function takes the mode too.
+        args, keywords = args[:2], {k: v for k, v in keywords.items() if k != "training"}
+    try:
+        known = _module(twin(*args, **keywords))
+    except TypeError:
+        return None
+    return known and known.activation
 
 
 def same_formula(a: Activation, b: Activation) -> bool:

@@ -144,6 +144,22 @@ def has_saved_tensor_hooks() -> bool:
     return _saved_tensor_hooks(False) is not None
 
 
+@contextlib.contextmanager
+def without_checkpoints() -> Iterator[None]:
+    """Makes a checkpoint an ordinary call, which keeps its tensors and never runs a second time."""
+    from unittest import mock
+
+    from torch.utils import checkpoint
+
+    with (
+        mock.patch.object(checkpoint.CheckpointFunction, "apply", lambda run, _, *args: run(*args)),
+        mock.patch.dict(
+            vars(checkpoint), _checkpoint_without_reentrant_generator=lambda *_, **__: iter([None])
+        ),
+    ):
+        yield
+
+
 # Modules.
 
 # What PyTorch calls in a module's place, if it is not None. It is there for `Module.compile`.

@@ -1,0 +1,125 @@
+"""The lines of code that would cure a model. They call it `model`, and its batch `x`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nonlin.catalogue import get, names
+from nonlin.diagnosis.measures import Call, on_host
+from nonlin.diagnosis.problems import where
+from nonlin.facts.naming import label
+from nonlin.function.shaped import Shaped
+
+_FALLBACK = "tanh"  # For a function that has no shaped form.
+
+
+def for_inputs(x: Any) -> list[str]:
+    """Shaped activations expect inputs with a mean of about 0 and a spread of about 1."""
+    rows = on_host(x)
+    if not isinstance(rows, np.ndarray) or rows.dtype.kind != "f" or rows.ndim < 2 or len(rows) < 2:
+        return []
+    if np.mean(np.square(rows, dtype=float)) < 4 and np.mean(np.var(rows, axis=0, dtype=float)) > 0.25:
+        return []
+    scaled = "(x - x.mean(0)) / (x.std(0) + 1e-6)" if rows.ndim == 2 else "(x - x.mean()) / x.std()"
+    return [f"x = {scaled}  # Scale all your rows with these same numbers."]
+
+
+def _hidden(calls: Sequence[Call]) -> tuple[list[Call], int]:
+    """The calls to change, and the depth to shape them for."""
+    hidden = [call for call in calls if not call.is_output]
+    return hidden, max((call.depth for call in hidden), default=1)
+
+
+def shaped_name(activation: Any, depth: int) -> str | None:
+    """The name of the function to use at this depth. None for a user's own, which `for_depth` must shape."""
+    f = activation._formula.original if isinstance(activation._formula, Shaped) else activation
+    try:
+        f.for_depth(depth)
+    except ValueError:
+        return f"{_FALLBACK}:depth={depth}"
+    if not _is_built_in(f):
+        return None
+    # Parameters that a name cannot hold go back to their defaults.
+    return f"{f.name if any(map(np.ndim, f._overrides.values())) else label(f)}:depth={depth}"
+
+
+def _is_built_in(f: Any) -> bool:
+    return f.name in names() and get(f.name)._formula is f._formula
+
+
+def _shaped(call: Call, depth: int, source: str) -> str:
+    """Code for the function to use. `source` is code for the present one."""
+    name = shaped_name(call.activation, depth)
+    if name is None and isinstance(call.activation._formula, Shaped):
+        return source
+    return f"{source}.for_depth({depth})" if name is None else repr(name)
+
+
+def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
+    (hidden, depth), modules = _hidden(calls), dict(model.named_modules(remove_duplicate=False))
+    changes: dict[Any, str] = {}
+    for call in hidden:
+        f, holder = call.activation, call.holder
+        if holder is None:
+            new = f"nonlin.get({_shaped(call, depth, 'f')})"
+            old = f.name if _is_built_in(f) else f"f, which is {f.name!r}"
+            line = f"# By hand, at {where(call)} and the like: call {new} in place of {old}."
+            changes.setdefault((f.name, None), line)
+        else:
+            owner, _, attribute = (f"{holder}.activation" if holder in modules else holder).rpartition(".")
+            source = f"getattr(model.get_submodule({owner!r}), {attribute!r})"
+            old = repr(f.name) if _is_built_in(f) else source
+            changes.setdefault(f.name, f"nonlin.torch.replace(model, {old}, {_shaped(call, depth, source)})")
+    lines = list(changes.values())
+    # `replace` would change an output that has the hidden layers' function.
+    for call in calls:
+        if call.is_output and call.activation.name in changes and call.holder in modules:
+            path = repr(call.holder)
+            lines = [f"output = model.get_submodule({path})", *lines, f"model.set_submodule({path}, output)"]
+    lines.append("nonlin.torch.init_orthogonal(model)")
+    if ends := list(dict.fromkeys(call.branch_end for call in calls if call.branch_end)):
+        lines += [
+            f"for name in {ends}:",
+            f"    model.get_parameter(name).data *= {1 / len(ends):.2g}  # Each residual branch starts small.",
+        ]
+    return lines
+
+
+def _by_layer(network: Any, calls: Sequence[Call], source: str) -> str:
+    """Code for a list of each hidden layer's new function."""
+    hidden, depth = _hidden(calls)
+    shaped = {call.depth - 1: _shaped(call, depth, source.format(call.depth - 1)) for call in hidden}
+    each = [shaped.get(number, source.format(number)) for number in range(len(network.layers) - 1)]
+    if len({call.activation for call in hidden}) == 1 and len(hidden) == len(each):
+        return f"[{each[0]}] * {len(each)}"
+    return f"[{', '.join(each)}]"
+
+
+def for_estimator(model: Any, calls: Sequence[Call]) -> list[str]:
+    functions = _by_layer(model.network_, calls, "model.activations_[{}]")
+    single, repeated, _ = functions.partition("] * ")
+    restart = ", warm_start=False" * model.warm_start
+    return [f"model.set_params(activation={single[1:] if repeated else functions}, init='orthogonal'{restart})"]
+
+
+def for_network(model: Any, calls: Sequence[Call]) -> list[str]:
+    functions = _by_layer(model, calls, "model.layers[{}].activation")
+    if type(model.layers[0].weight).__module__.startswith("torch"):
+        drawn = [
+            "    torch.nn.init.orthogonal_(weight, max(1, weight.shape[0] / weight.shape[1]) ** 0.5)",
+            "    layers.append((weight, None if bias is None else torch.nn.init.zeros_(bias), f))",
+        ]
+    else:
+        drawn = [
+            "    u, _, v = np.linalg.svd(np.random.normal(size=weight.shape), full_matrices=False)",
+            "    weight = (u @ v * max(1, weight.shape[0] / weight.shape[1]) ** 0.5).astype(weight.dtype)",
+            "    layers.append((weight, None if bias is None else np.zeros(bias.shape, bias.dtype), f))",
+        ]
+    return [
+        "import torch" if "torch" in drawn[0] else "import numpy as np",
+        f"layers, functions = [], {functions} + [model.layers[-1].activation]",
+        "for (weight, bias, _), f in zip(model.layers, functions):",
+        *drawn,
+        "model = nonlin.Network(layers)",
+    ]
