@@ -16,7 +16,7 @@ from torch import nn
 import nonlin
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu", "silu", "softplus")
-WEIGHTS = ("default", "he", "he times 4", "shaped")
+WEIGHTS = ("default", "he", "gain", "he times 4", "shaped")
 # The layout and the number of activations.
 SHAPES = [("plain", n) for n in (2, 5, 10, 20, 50)] + [("residual", 20), ("batch norm", 20), ("convolution", 10)]
 STEPS, BATCH, WIDTH, CHANNELS, TRAINING_ROWS = 400, 64, 64, 8, 1_400
@@ -45,9 +45,10 @@ def build(activation, weights, layout, depth):
     model = nn.Sequential(*itertools.chain(*blocks), head)
     if weights == "shaped":
         return nonlin.torch.init_orthogonal(model)
+    gains = {"he": 2**0.5, "gain": nonlin.get(activation).gain(), "he times 4": 4 * 2**0.5}
     for layer in model.modules():
-        if weights != "default" and isinstance(layer, nn.Linear | nn.Conv2d):
-            nn.init.kaiming_normal_(layer.weight).data *= 4 if weights == "he times 4" else 1
+        if weights in gains and isinstance(layer, nn.Linear | nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear").data *= gains[weights]
             nn.init.zeros_(layer.bias)
     return model
 

@@ -15,6 +15,7 @@ from nonlin.comparison.learners import training
 from nonlin.comparison.learners.mlp import Perceptron
 from nonlin.comparison.metrics import METRICS
 from nonlin.comparison.preparation import Prepared
+from nonlin.diagnosis.measures import measured, stuck_units
 from tests.comparison.samples import checkerboard, numbers, quick
 from tests.support.docs import run_page
 
@@ -133,8 +134,8 @@ def test_divergence_is_reported_and_scored_as_no_skill():
 def test_dead_and_saturated_units():
     sums = np.linspace(-1, 1, 100)[:, None] + [0, -5, -5, 5]
     for f, expected in ((nonlin.relu, (0.5, 0)), (nonlin.tanh, (0, 0.75))):
-        parts = [training.Slopes(0, f, f.derivative(part)) for part in np.split(sums, [10])]
-        assert training.stuck_units(parts) == expected
+        parts = [measured("", f, part, f.derivative(part), -1, 1) for part in np.split(sums, [10])]
+        assert stuck_units([parts[0].counts + parts[1].counts]) == expected
 
 
 class Spy(ClassifierMixin, BaseEstimator):

@@ -1,6 +1,7 @@
 """From the trials' outcomes to the findings."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ from nonlin.comparison.learners import references
 from nonlin.comparison.result import Comparison
 from nonlin.comparison.statistics import Scores
 from nonlin.comparison.trial import Experiment, Outcome, by_popularity, usual_steps
+from nonlin.diagnosis.advice import shaped_name
+from nonlin.diagnosis.problems import TITLES
 from nonlin.function import Activation
 
 
@@ -77,7 +80,11 @@ def summarise(
         best=[names[row] for row in ranking.best],
         winner=None if winner is None else names[winner],
         verdict=" ".join(
-            [statistics.verdict(ranking, names) + _on_references(better), *splitting.grouping.cautions]
+            [
+                statistics.verdict(ranking, names) + _on_references(better),
+                *([] if ranking.skilled else _diagnosis(experiment, names, outcomes[:count])),
+                *splitting.grouping.cautions,
+            ]
         ),
         seed=seed,
         folds=len(folds),
@@ -143,6 +150,23 @@ def _on_references(better: list[str]) -> str:
         return ""
     subject = " and ".join(f"the {REFERENCE_TITLES[name]}" for name in better)
     return f" But {subject} {'are' if TREES in better else 'is'} clearly better than every network."
+
+
+def _diagnosis(experiment: Experiment, names: list[str], outcomes: list[list[Outcome]]) -> list[str]:
+    """Sentences on the problems that a network showed in most of its folds, and on the cure."""
+    by_problems, cures = defaultdict(list), []
+    for name, activation, row in zip(names, experiment.activations, outcomes, strict=True):
+        counts = Counter(problem for outcome in row for problem in outcome.problems or ())
+        finished, depth = sum(bool(outcome.scores) for outcome in row), max(outcome.depth for outcome in row)
+        if usual := [title for problem, title in TITLES.items() if 2 * counts[problem] > finished]:
+            by_problems[statistics.listed(usual)].append(name)
+            cures.append(shaped_name(activation, depth) or f"{activation.name}.for_depth({depth})")
+    if not cures:
+        return []
+    return [
+        *(f"With {statistics.listed(who)}, {problems}." for problems, who in by_problems.items()),
+        f'Try {statistics.listed(list(dict.fromkeys(cures)))}, with init="orthogonal" (--init orthogonal).',
+    ]
 
 
 def _training(outcomes: list[Outcome], experiment: Experiment) -> dict[str, Any]:

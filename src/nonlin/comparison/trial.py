@@ -33,6 +33,8 @@ class Outcome:
     dead: float | None = None
     saturated: float | None = None
     learned: dict[str, list[Any]] | None = None  # Each learned parameter's value in each layer.
+    problems: list[str] | None = None  # As `diagnose` names them.
+    depth: int = 0
 
     def score(self, metric: Metric, data: Dataset, fold: Fold, predictions: Predictions) -> Outcome:
         self.scores = metric.scores(data, fold, predictions)

@@ -3,7 +3,10 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 from nonlin.diagnosis import advice, network
+from nonlin.diagnosis.measures import on_host
 from nonlin.diagnosis.result import Diagnosis
 from nonlin.network import Network
 
@@ -35,9 +38,14 @@ def diagnose(model: Any, x: Any) -> Diagnosis:
             f"{type(model).__module__}.{type(model).__name__}. For a pipeline, give its last step and the "
             "rows as that gets them"
         )
+    if isinstance(rows := on_host(x), np.ndarray):
+        if not rows.size:
+            raise ValueError(f"x is empty: it has shape {rows.shape}")
+        if calls and not np.isfinite(calls[0].size) and not np.isfinite(rows).all():
+            raise ValueError("x holds NaN or infinity, which spreads through the model: fill in those values")
     if not (calls := [call for call in calls if call.activation.name != "identity"]):
         raise ValueError(
             "the model called no elementwise activation on this batch, so there is nothing to diagnose. "
             "Those inside TorchScript, or inside one kernel such as an LSTM's, cannot be seen"
         )
-    return Diagnosis(calls, lambda: [*advice.for_inputs(x), *cure(model, calls)])
+    return Diagnosis(calls, lambda: [*advice.for_inputs(rows), *cure(model, calls)])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.catalogue import get, names
-from nonlin.diagnosis.measures import Call, on_host
+from nonlin.diagnosis.measures import Call
 from nonlin.diagnosis.problems import where
 from nonlin.facts.naming import label
 from nonlin.function.shaped import Shaped
@@ -14,9 +14,8 @@ from nonlin.function.shaped import Shaped
 _FALLBACK = "tanh"  # For a function that has no shaped form.
 
 
-def for_inputs(x: Any) -> list[str]:
+def for_inputs(rows: Any) -> list[str]:
     """Shaped activations expect inputs with a mean of about 0 and a spread of about 1."""
-    rows = on_host(x)
     if not isinstance(rows, np.ndarray) or rows.dtype.kind != "f" or rows.ndim < 2 or len(rows) < 2:
         return []
     if np.mean(np.square(rows, dtype=float)) < 4 and np.mean(np.var(rows, axis=0, dtype=float)) > 0.25:

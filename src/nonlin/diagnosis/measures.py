@@ -43,8 +43,7 @@ def measured(
     """The first axis has the rows. A unit is an entry of `unit_axis`, and its pixels or tokens are rows."""
     if inputs.ndim < 2:
         inputs, slopes, unit_axis = inputs.reshape(-1, 1), slopes.reshape(-1, 1), 1
-    noise = {"rng": 0} if activation._binding.variant.random else {}
-    steepest = np.abs(activation.derivative(np.linspace(-2, 2, 81), **noise)).max()
+    steepest = slopes_at(activation, np.linspace(-2, 2, 81)).max()
     sizes = np.abs(np.moveaxis(slopes, unit_axis, -1)).reshape(-1, slopes.shape[unit_axis])
     sloping, flat = np.sum(~(sizes <= 1e-6 * steepest), axis=0), np.sum(sizes < 0.05 * steepest, axis=0)
     rows = inputs.reshape(len(inputs), -1).astype(np.float64)
@@ -58,6 +57,12 @@ def measured(
     picked = np.random.default_rng(0).integers(rows.size, size=_SAMPLE)
     counts = np.stack([np.full_like(flat, len(sizes)), sloping, flat])
     return Call(place, activation, size, similarity, counts, rows.ravel()[picked], depth)
+
+
+def slopes_at(activation: Any, points: Any) -> NDArray[Any]:
+    """Their sizes. A random function draws the same numbers each time."""
+    noise = {"rng": 0} if activation._binding.variant.random else {}
+    return np.abs(activation.derivative(points, **noise))  # type: ignore[no-any-return]
 
 
 def gradient_size(gradient: NDArray[Any]) -> float:
@@ -80,7 +85,7 @@ def stuck_units(counts: Iterable[NDArray[Any]]) -> tuple[float, float]:
 def on_host(array: Any) -> Any:
     """An array of any library as an ndarray. Anything else stays as it is."""
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        array = array.detach().cpu()
+        array = array.detach().cpu().to_dense()
         return (array.float() if array.is_floating_point() and array.itemsize < 4 else array).numpy()
     return np.asarray(array) if hasattr(array, "shape") else array
 

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nonlin import plotting
-from nonlin.diagnosis import problems
 from nonlin.diagnosis.measures import Call
 
 _FARTHEST = 1e100  # Matplotlib's own arithmetic overflows on an axis that reaches much further.
@@ -42,7 +41,7 @@ def _drawn(make: Callable[..., Figure], calls: Sequence[Call], rows: Sequence[An
         panels = lower.subgridspec(1, len(titles)).subplots(squeeze=False)[0]
         for axes, index in zip(panels, sorted(titles), strict=True):
             _inputs_over_curve(axes, calls[index])
-            axes.set_title(f"{titles[index]} layer, at {rows[index].place[-36:]}")
+            axes.set_title(f"{titles[index]} layer: {rows[index].place[-32:]!r}")
         if file is not None:
             figure.savefig(file, dpi=100)
     return figure
@@ -54,6 +53,8 @@ def _by_depth(rows: Sequence[Any], size: Axes, stuck: Axes, gradient: Axes, simi
         if axes in (size, gradient):
             values = np.where((values > 1 / _FARTHEST) & (values < _FARTHEST), values, np.nan)
             axes.set(yscale="log", ylim=(np.nanmin([0.3, *values]) / 3, np.nanmax([3, *values]) * 3))
+            axes.yaxis.set_major_formatter("{x:g}")  # The usual one needs the maths that STYLE turns off.
+            axes.minorticks_off()
         axes.plot(np.arange(len(rows)) + 1, values, marker=".", label=measure, **plotting.line_style(style))
         axes.set(xlabel="layer", xlim=(0.5, len(rows) + 0.5))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -63,15 +64,11 @@ def _by_depth(rows: Sequence[Any], size: Axes, stuck: Axes, gradient: Axes, simi
     line(stuck, "saturated", 1)
     line(gradient, "gradient")
     line(similarity, "similarity")
-    low, high = gradient.get_ylim()
-    for limit, edge in ((problems.LEAST_GRADIENT, low), (problems.MOST_GRADIENT, high)):
-        if low < limit < high:
-            gradient.axhspan(limit, edge, color=plotting.COLOURS[1], alpha=0.1, linewidth=0)
     size.set(title="Size of the inputs")
     stuck.set(title="Dead and saturated units", ylim=(-0.04, 1.04))
     stuck.yaxis.set_major_formatter(PercentFormatter(1))
     stuck.legend()
-    gradient.set(title="Gradient, beside the last layer's")
+    gradient.set(title="Gradient, beside the last")
     similarity.set(title="How alike the rows are", ylim=(min(similarity.get_ylim()[0], -0.04), 1.04))
 
 
@@ -83,6 +80,6 @@ def _inputs_over_curve(axes: Axes, call: Call) -> None:
     line = plotting.draw(axes, curve, xlim)
     axes.set(xlabel="input", ylabel="f(input)")
     shares = axes.twinx()
-    *_, bars = shares.hist(sample, 80, xlim, color=plotting.COLOURS[4], alpha=0.5)
+    *_, bars = shares.hist(sample, 80, range=xlim, color=plotting.COLOURS[4], alpha=0.5)
     shares.set_axis_off()
     shares.legend([line, bars[0]], [curve.name, "its inputs"], loc="upper left")  # type: ignore[index]

@@ -1,21 +1,29 @@
 """Which measures count as a problem, and how to say so. `benchmarks/diagnosis.py` checks the thresholds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
-from nonlin.diagnosis.measures import Call
+import numpy as np
 
-MOST_STUCK = 0.9  # The share of one layer's units.
-LEAST_GRADIENT, MOST_GRADIENT = 1e-5, 1e3  # Beside the last layer's.
-MOST_GROWTH = 1e3  # Of the inputs' size, from the first layer on.
-MOST_SIMILARITY = 0.999
+from nonlin.diagnosis.measures import Call, slopes_at
+
+Evidence: TypeAlias = Iterator[tuple[str, str]]  # A problem, and words that show it.
+
+_LEAST_GRADIENT = 1e-6  # Beside the last layer's.
+_MOST_GROWTH, _MOST_RESIDUAL_GROWTH = 1e2, 1e4  # Of the inputs forwards, or of the gradient backwards.
+_MOST_STUCK = 0.9  # The share of one layer's units.
+_ENOUGH_UNITS = 32  # A wide layer of a trained network rests most of its units, and works with so many.
+_ENOUGH_ROWS = 8  # On fewer, a unit is often flat by chance.
+# How much of the difference between the rows is left: in a dozen layers, or in the last if that is bounded.
+_LITTLE_LEFT, _MANY_LAYERS, _NOTHING_LEFT = 1e-3, 12, 1e-6
 
 TITLES = {
     "dead": "units are dead",
     "saturated": "units are saturated",
     "vanishing": "the gradient vanishes",
     "exploding": "the signal explodes",
-    "collapsed": "the rows collapse into one",
+    "collapsed": "the rows have collapsed",
 }
 
 
@@ -26,33 +34,63 @@ def relative_gradients(calls: Sequence[Call]) -> list[float]:
 
 
 def problems_of(calls: Sequence[Call]) -> dict[str, str]:
-    """The evidence for each problem. Where a residual branch is stuck, the signal still passes beside it."""
-    found, hidden = {}, [call for call in calls if not call.is_output]
-    trunk = [call for call in calls if call.branch_end is None]
-    if dead := [call for call in trunk if call.dead >= MOST_STUCK]:
-        found["dead"] = f"{dead[0].dead:.0%} of those at {where(dead[0])} have no slope on any row"
-    for call in trunk:
-        # A confident output is saturated, and rightly so.
-        if not call.is_output and call.dead < MOST_STUCK <= (share := call.dead + call.saturated):
-            found.setdefault("saturated", f"{share:.0%} of those at {where(call)} have almost no slope")
-    gradients = list(zip(relative_gradients(calls), calls, strict=True))
-    # A gradient of exactly 0 comes from dead units, or from weights that were set to 0 on purpose.
-    small = [(g, c) for g, c in gradients if 0 < g < LEAST_GRADIENT and c.branch_end is None]
-    large = [(g, c) for g, c in gradients if g > MOST_GRADIENT]
-    if small:
-        ratio, call = min(small, key=lambda pair: pair[0])
-        found["vanishing"] = f"at {where(call)} it is {ratio:.0e} times the last layer's"
-    if overflowed := [call for call in calls if not math.isfinite(call.size)]:
-        found["exploding"] = f"the inputs at {where(overflowed[0])} are not finite"
-    elif (largest := max(calls, key=lambda call: call.size)).size > MOST_GROWTH * max(calls[0].size, 1):
-        found["exploding"] = f"the inputs at {where(largest)} have a size of {largest.size:.0e}"
-    elif large:
-        ratio, call = max(large, key=lambda pair: pair[0])
-        found["exploding"] = f"the gradient at {where(call)} is {ratio:.0e} times the last layer's"
-    # Rows that are equal from the start say nothing about the network.
-    if hidden and hidden[-1].similarity > MOST_SIMILARITY and calls[0].similarity < 1 - 1e-12:
-        found["collapsed"] = f"at {where(hidden[-1])} their similarity is {hidden[-1].similarity:.4f}"
+    """The evidence for each problem."""
+    found: dict[str, str] = {}
+    for search in (_stuck, _vanishing, _exploding, _collapsed):
+        for problem, evidence in search(calls):
+            found.setdefault(problem, evidence)
     return found
+
+
+def _stuck(calls: Sequence[Call]) -> Evidence:
+    """The signal passes beside a residual branch that is stuck. A confident output is rightly saturated."""
+    for call in calls:
+        share, units = call.dead + call.saturated, call.counts.shape[1]
+        if share < _MOST_STUCK or call.branch_end is not None or call.counts[0, 0] < _ENOUGH_ROWS:
+            continue
+        is_bounded = _is_bounded(call)
+        if not is_bounded and (1 - share) * units >= _ENOUGH_UNITS:
+            continue
+        if call.dead > call.saturated and not (is_bounded and call.is_output):
+            yield "dead", f"{call.dead:.0%} of those at {where(call)} have no slope on any row"
+        if (is_bounded or call.dead <= call.saturated) and not call.is_output:
+            yield "saturated", f"{share:.0%} of those at {where(call)} have almost no slope"
+
+
+def _vanishing(calls: Sequence[Call]) -> Evidence:
+    """A gradient of exactly 0 comes from dead units, or from weights that were set to 0 on purpose."""
+    for ratio, call in zip(relative_gradients(calls), calls, strict=True):
+        if 0 < ratio < _LEAST_GRADIENT and call.branch_end is None:
+            yield "vanishing", f"at {where(call)} it is {ratio:.0e} times the last layer's"
+
+
+def _exploding(calls: Sequence[Call]) -> Evidence:
+    limit = _MOST_GROWTH if all(call.branch_end is None for call in calls) else _MOST_RESIDUAL_GROWTH
+    for call in calls:
+        if not math.isfinite(call.size):
+            yield "exploding", f"the inputs at {where(call)} are not finite"
+    hidden = [call for call in calls if not call.is_output]  # A confident output is large, and passes little back.
+    for call in reversed(hidden):
+        if call.size > limit * max(calls[0].size, 1):
+            yield "exploding", f"the inputs at {where(call)} have a size of {call.size:.0e}"
+    for ratio, call in zip(relative_gradients(hidden), hidden, strict=True):
+        if ratio > limit:
+            yield "exploding", f"the gradient at {where(call)} is {ratio:.0e} times the last hidden layer's"
+
+
+def _collapsed(calls: Sequence[Call]) -> Evidence:
+    """Training can scale a small difference up again, unless the function is bounded or the way is long."""
+    hidden, first = [call for call in calls if not call.is_output], 1 - calls[0].similarity
+    if hidden and first > 1e-9:  # Rows that are equal from the start say nothing about the network.
+        alike = [call for call in hidden if 1 - call.similarity < _LITTLE_LEFT * first]
+        is_lost = 1 - hidden[-1].similarity < _NOTHING_LEFT * first and _is_bounded(hidden[-1])
+        if is_lost or len(alike) >= _MANY_LAYERS:
+            yield "collapsed", f"from {where(alike[0])} on, different rows give almost the same values"
+
+
+def _is_bounded(call: Call) -> bool:
+    """Whether the function is flat far out on both sides."""
+    return bool(np.all(slopes_at(call.activation, [-100.0, 100.0]) < 1e-3))
 
 
 def where(call: Call) -> str:

@@ -21,7 +21,10 @@ from nonlin.function import Activation
 from nonlin.torch.places import places_in
 from nonlin.torch.recognition import recognise_call
 
-_PRODUCTS = ("linear", "bilinear", "addmm", "mm", "bmm", "matmul", "rmatmul", "einsum")
+# The functions that apply weights, and where their results have the units.
+_UNIT_AXES = dict.fromkeys(("linear", "bilinear", "addmm", "mm", "bmm", "matmul", "einsum"), -1) | {
+    f"{kind}{rank}d": -1 - rank for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
+}
 _LONGEST_BRANCH = 4  # With more activations than this, a residual branch is a deep network of its own.
 
 
@@ -30,6 +33,7 @@ class Way(NamedTuple):
 
     steps: tuple[int | str, ...] = ()  # An activation's number, or a weight's name, which may be "".
     unit_axis: int | None = None
+    latest: frozenset[int] = frozenset()  # The activations, on any way to it, that no weights have followed.
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -119,7 +123,8 @@ class Watcher(TorchFunctionMode):
     def _activation(self, f: Activation, run: Callable[[Any], Any], x: Any) -> Any:
         """Runs it on a copy of x that needs a gradient, which it would not behind frozen weights."""
         with self._paused():
-            if not isinstance(x, Tensor) or not x.is_floating_point() or x.is_nested or not x.numel():
+            is_signal = isinstance(x, Tensor) and not isinstance(x, nn.Parameter) and x.is_floating_point()
+            if not is_signal or x.is_nested or x.layout is not torch.strided or not x.numel():
                 return run(x)
             is_tracked = torch.is_grad_enabled()
             with torch.inference_mode(False), torch.enable_grad():
@@ -132,35 +137,29 @@ class Watcher(TorchFunctionMode):
             depth = 1 + sum(type(step) is int for step in way.steps)
             call = measured(self._place, f, inputs, on_host(slopes), axis if abs(axis) <= x.ndim else -1, depth)
             call.is_output, call.holder = True, self._holders.get((self._place, f.name))
+            number = len(self.calls)
             y = x.copy_(y) if y is own else y if is_tracked else y.detach()
-            self._ways[y] = way._replace(steps=(*way.steps, len(self.calls)))
+            self._ways[y] = Way((*way.steps, number), way.unit_axis, way.latest | {number})
             self.calls.append(call)
             self.edges.append(edge)
             return y
 
     def _follow(self, name: str, operands: list[Tensor], result: Any) -> None:
         """Passes the longest way on to the result, and notes the weights and the branches that it meets."""
-        known = [x for x in operands if x in self._ways]
+        known = sorted((x for x in operands if x in self._ways), key=lambda x: len(self._ways[x].steps))
         if not known:
             return
-        known.sort(key=lambda x: len(self._ways[x].steps))
-        steps, axis = self._ways[known[-1]]
+        steps, axis, _ = self._ways[known[-1]]
+        latest = frozenset[int]().union(*(self._ways[x].latest for x in known))
         if name in ("add", "iadd", "radd") and len(known) == 2 and known[0].shape == known[1].shape:
             self._note_branch(steps[len(self._ways[known[0]].steps) :])
         weights = [self._weights[id(x)] for x in operands if id(x) in self._weights]
-        if name.startswith("conv") and name[-2:] in ("1d", "2d", "3d"):
-            axis = -1 - int(name[-2])
-        elif name in _PRODUCTS:
-            axis = -1
-        elif not weights:
-            name = ""
-        if name:
-            for step in steps:
-                if type(step) is int:
-                    self.calls[step].is_output = False
-            steps = (*steps, weights[-1] if weights else "")
+        if weights or name in _UNIT_AXES:
+            for number in latest:
+                self.calls[number].is_output = False
+            steps, latest = (*steps, weights[-1] if weights else ""), frozenset()
         for y in tensors_in(result):
-            self._ways[y] = Way(steps, axis)
+            self._ways[y] = Way(steps, _UNIT_AXES.get(name, axis), latest)
 
     def _note_branch(self, steps: tuple[int | str, ...]) -> None:
         calls = [self.calls[step] for step in steps if type(step) is int]

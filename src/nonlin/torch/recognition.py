@@ -17,7 +17,7 @@ from nonlin.torch.modules import CLASSES, EXACT_SOFTPLUS_FROM, Module
 _TWINS = {kind.twin: kind for kind in CLASSES.values() if kind.twin}
 _TWINS_BY_NAME = {
     twin.__name__.lower(): twin for twin, kind in _TWINS.items() if kind.activation.kind == "elementwise"
-} | {"expit": nn.Sigmoid}
+} | {"specialexpit": nn.Sigmoid}
 
 # Other libraries' classes go by name, so that none of them is imported.
 _FOREIGN = {

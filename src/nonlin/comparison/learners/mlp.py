@@ -15,10 +15,12 @@ import sklearn
 from numpy.typing import NDArray
 
 from nonlin.comparison.dataset import Dataset
-from nonlin.comparison.learners.training import Run, Slopes, Trainer, same_noise
+from nonlin.comparison.learners.training import Run, Trainer
 from nonlin.comparison.models.model import Model
 from nonlin.comparison.models.predictor import Encoding
 from nonlin.comparison.preparation import Prepared
+from nonlin.diagnosis.measures import Call
+from nonlin.diagnosis.network import calls_in
 from nonlin.function import Activation
 from nonlin.sklearn import MLPClassifier, MLPRegressor
 
@@ -73,20 +75,11 @@ class _PerceptronRun:
     def restore(self, snapshot: Any) -> None:
         self.estimator = snapshot
 
-    def _activations(self) -> list[Any]:
-        """Each hidden layer's, with the values that it has learned."""
-        hidden = len(self.estimator.coefs_) - 1
-        return list(getattr(self.estimator, "activations_", [self.activation] * hidden))
-
-    def slopes(self, x: NDArray[Any]) -> Iterator[Slopes]:
-        x = _flat(x)
-        for layer, activation in enumerate(self._activations()):
-            sums = x @ self.estimator.coefs_[layer] + self.estimator.intercepts_[layer]
-            x, slopes = activation.value_and_derivative(sums, **same_noise(activation))
-            yield Slopes(layer, activation, slopes)
+    def calls(self, x: NDArray[Any]) -> Iterator[list[Call]]:
+        yield [call for call in calls_in(self.estimator.network_, _flat(x)) if not call.is_output]
 
     def learned(self) -> dict[str, list[Any]]:
-        layers = self._activations()
+        layers = self.estimator.activations_
         return {
             name: [np.asarray(f.params[name]).tolist() for f in layers] for name in self.activation.learned
         }

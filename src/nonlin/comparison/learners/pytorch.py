@@ -17,9 +17,11 @@ from torch import Tensor, nn
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.learners.cnn import SmallCNN
 from nonlin.comparison.learners.seeding import seeded
-from nonlin.comparison.learners.training import Run, Slopes, Trainer
+from nonlin.comparison.learners.training import Run, Trainer
 from nonlin.comparison.models.module import TrainedModule, logits_or_values, outputs_of
 from nonlin.comparison.preparation import Prepared
+from nonlin.diagnosis.measures import Call
+from nonlin.diagnosis.pytorch import calls_in
 from nonlin.function import Activation
 from nonlin.torch import Module
 
@@ -71,8 +73,8 @@ class _TorchRun:
         self.network.to(self.device)
         # Found afterwards, since layers such as nn.TransformerEncoder copy the module that they are given.
         self.made = [module for module in self.network.modules() if hasattr(module, "_unit_axis")]
-        # This pass also gives lazy layers their parameters, before the optimiser asks for them.
-        if not list(self.slopes(prepared.inputs(np.arange(2)))):
+        self.outputs(rows := prepared.inputs(np.arange(2)))  # This gives lazy layers their parameters.
+        if not next(self.calls(rows)):
             raise ValueError(
                 "the network never runs the activation that is being compared: call the function that it is "
                 "given wherever one belongs, as in lambda make: nn.Sequential(nn.Linear(8, 32), make(), ...)"
@@ -111,27 +113,10 @@ class _TorchRun:
     def restore(self, snapshot: Any) -> None:
         self.network.load_state_dict(snapshot)
 
-    def slopes(self, x: NDArray[Any]) -> Iterator[Slopes]:
-        """A unit is a channel, and each of its pixels counts as a row. Each call of a module is a layer."""
-        found: list[Slopes] = []
-
-        def record(module: Any, inputs: tuple[Tensor, ...]) -> None:
-            with torch.enable_grad():
-                sums = inputs[0].detach().float().requires_grad_()
-                values = module.forward(sums)
-                (slopes,) = torch.autograd.grad(values, sums, torch.ones_like(values))
-            by_unit = (
-                slopes.movedim(module._unit_axis, -1).flatten(0, -2) if slopes.ndim > 1 else slopes[:, None]
-            )
-            found.append(Slopes(len(found), self.activation, by_unit.cpu().numpy()))
-
-        for start in range(0, len(x), self.batch_size):
-            with contextlib.ExitStack() as hooks:
-                for module in self.made:
-                    hooks.enter_context(module.register_forward_pre_hook(record))
-                self.outputs(x[start : start + self.batch_size])
-            yield from found
-            found.clear()
+    def calls(self, x: NDArray[Any]) -> Iterator[list[Call]]:
+        axes: Any = {path: m._unit_axis for path, m in self.network.named_modules() if m in self.made}
+        for batch in self._batches(x):
+            yield [call for call in calls_in(self.network.eval(), batch, axes) if call.place in axes]
 
     def learned(self) -> dict[str, list[Any]]:
         return {name: [getattr(m, name).tolist() for m in self.made] for name in self.activation.learned}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import itertools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from nonlin.comparison.images import in_pieces
 from nonlin.comparison.metrics import Metric, Predictions, cross_entropy
 from nonlin.comparison.preparation import Prepared
 from nonlin.comparison.trial import Outcome, by_popularity, usual_steps
+from nonlin.diagnosis.measures import Call, stuck_units
+from nonlin.diagnosis.problems import problems_of
 from nonlin.function import Activation
 from nonlin.sklearn import DivergenceError
 
@@ -35,12 +37,6 @@ def budget(rows: int) -> tuple[int, int]:
     return batch, min(max(int(round(25 * rows / batch, -2)), 1_000), 4_000)
 
 
-class Slopes(NamedTuple):
-    layer: int
-    activation: Any
-    values: NDArray[Any]  # The activation's slope, with a column for each unit.
-
-
 class Run(Protocol):
     """One network in training."""
 
@@ -54,7 +50,8 @@ class Run(Protocol):
 
     def restore(self, snapshot: Any) -> None: ...
 
-    def slopes(self, x: NDArray[Any]) -> Iterator[Slopes]: ...
+    def calls(self, x: NDArray[Any]) -> Iterator[list[Call]]:
+        """For each batch of these rows, the calls of the activation that is being compared."""
 
     def learned(self) -> dict[str, list[Any]]:
         """The value in each layer of each parameter that the activation learns."""
@@ -106,10 +103,9 @@ class Trainer:
                     seconds = time.perf_counter() - started
                     # The test rows' targets play no part in any choice.
                     best = _outputs(run, prepared, fold.test)
-                    pieces = in_pieces(order[: min(_ROWS_FOR_UNITS, len(fold.fit))], prepared.row_size)
-                    units = stuck_units(s for rows in pieces for s in run.slopes(prepared.inputs(rows)))
+                    found = _diagnosis(run, prepared, order[: min(_ROWS_FOR_UNITS, len(fold.fit))])
+                    outcome = replace(outcome, **found, learned=run.learned())
                     outcome.chosen, outcome.curve, outcome.seconds = position, curve, seconds
-                    (outcome.dead, outcome.saturated), outcome.learned = units, run.learned()
             except DivergenceError:
                 outcome.diverged += 1
         if best is None:
@@ -172,23 +168,14 @@ def _outputs(run: Run, prepared: Prepared, rows: Rows) -> NDArray[Any]:
     return outputs
 
 
-def stuck_units(all_slopes: Iterable[Slopes]) -> tuple[float, float]:
-    """The shares of hidden units that are dead, and of those that are saturated.
-
-    A dead unit has no slope on any row. A saturated one has some, but on 95% of the rows it is
-    under 5% of the activation's steepest slope near 0. A layer's slopes may come in several parts.
-    """
-    counts: dict[int, Any] = defaultdict(int)  # For each unit: its rows, its sloping rows and its flat rows.
-    for layer, activation, values in all_slopes:
-        near_zero = np.linspace(-2, 2, 81, dtype=np.float32)[:, None]
-        steepest = np.abs(activation.derivative(near_zero, **same_noise(activation))).max(axis=0)
-        sizes = np.abs(values)
-        sloping, flat = np.sum(sizes > 1e-6 * steepest, axis=0), np.sum(sizes < 0.05 * steepest, axis=0)
-        counts[layer] += np.stack([np.full_like(flat, len(values)), sloping, flat])
-    rows, sloping, flat = np.concatenate(list(counts.values()), axis=1)
-    return float(np.mean(sloping == 0)), float(np.mean((flat >= 0.95 * rows) & (sloping > 0)))
-
-
-def same_noise(activation: Activation) -> dict[str, int]:
-    """The keyword that makes a random activation draw the same numbers in every call."""
-    return {"rng": 0} if "rng" in inspect.signature(activation).parameters else {}
+def _diagnosis(run: Run, prepared: Prepared, rows: Rows) -> dict[str, Any]:
+    """The fields of an Outcome. Units are counted over all the rows, and the first batch shows the problems."""
+    batches = (calls for piece in in_pieces(rows, prepared.row_size) for calls in run.calls(prepared.inputs(piece)))
+    first = next(batches)
+    counts: dict[int, Any] = defaultdict(int)
+    for calls in itertools.chain([first], batches):
+        for layer, call in enumerate(calls):
+            counts[layer] += call.counts
+    dead, saturated = stuck_units(counts.values())
+    depth = max(call.depth for call in first)
+    return {"dead": dead, "saturated": saturated, "problems": list(problems_of(first)), "depth": depth}
