@@ -61,9 +61,13 @@ def compare(
     test: Annotated[str | None, _option(_EXPERIMENT, "A fixed test set, in place of folds.", "TABLE")] = None,
     seeds: Annotated[int | None, _option(_EXPERIMENT, "Repeats for the test set. Default: 5.", "N")] = None,
     hidden: Annotated[
-        str | None, _option(_EXPERIMENT, "Hidden layers' sizes. Default: 64,64.", "LIST")
+        str | None, _option(_EXPERIMENT, "Hidden layers' sizes. Default: 64,64. 64x50 is 50 of 64.", "LIST")
     ] = None,
     steps: Annotated[int | None, _option(_EXPERIMENT, "Training steps for each network.", "N")] = None,
+    init: Annotated[
+        str | None,
+        _option(_EXPERIMENT, "Initial weights: glorot (default), gain, orthogonal or siren.", "NAME"),
+    ] = None,
     seed: Annotated[int, _option(_EXPERIMENT, "For folds, weights and batches. Default: 0.", "N")] = 0,
     references: Annotated[
         bool, _option(_EXPERIMENT, "Also score a linear model and boosted trees. Default: yes.")
@@ -115,6 +119,7 @@ def compare(
                 seed=seed,
                 hidden_layer_sizes=_sizes(hidden),
                 steps=steps,
+                init=init,
                 references=references,
                 n_jobs=jobs,
                 scheduler=scheduler,
@@ -177,6 +182,11 @@ def _in_time_order(folds: int | None, data: "Dataset") -> object:
 
 
 def _sizes(listing: str | None) -> list[int] | None:
-    if listing is not None and not re.fullmatch(r" *\d+ *(, *\d+ *)*", listing):
-        raise ValueError(f"--hidden takes whole numbers with commas between, such as 64,64, not {listing!r}")
-    return None if listing is None else [int(size) for size in listing.split(",")]
+    if listing is None:
+        return None
+    runs = [re.fullmatch(r" *(\d+)(?:x([1-9]\d{0,3}))? *", part) for part in listing.split(",")]
+    if not all(runs):
+        raise ValueError(
+            f"--hidden takes whole numbers with commas between, such as 64,64, or 64x50 for 50 layers, not {listing!r}"
+        )
+    return [int(run[1]) for run in runs if run for _ in range(int(run[2] or 1))]

@@ -25,6 +25,7 @@ from nonlin.comparison.result import Comparison
 from nonlin.comparison.trial import Experiment, Learner, Outcome, single_threaded_blas
 from nonlin.facts.naming import as_list, elementwise_by_label
 from nonlin.function import Activation
+from nonlin.sklearn.parameters import SCHEMES
 
 DEFAULT_ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
 DEFAULT_SEEDS = 5
@@ -47,6 +48,7 @@ def compare(
     seed: int = 0,
     hidden_layer_sizes: int | Sequence[int] | None = None,
     steps: int | None = None,
+    init: str | None = None,
     network: str | Callable[..., Any] | None = None,
     device: Any = None,
     model: Callable[[Activation], Any] | None = None,
@@ -72,6 +74,7 @@ def compare(
     kinds: "number", "category" or "drop" by column, where the inferred kind is wrong.
     channel_axis: where images have their channels, which are scaled one by one. None if they have none.
     hidden_layer_sizes, steps: the size of nonlin's MLP or CNN, and any network's training budget.
+    init: how weights are drawn, as in nonlin's MLP. A PyTorch network keeps its own, or takes "orthogonal".
     network: "cnn", or a function that builds a torch.nn.Module from a maker of activation modules.
     device: where PyTorch trains that network, such as "cuda".
     model: a function from an Activation to a new estimator, to use in place of that MLP.
@@ -101,18 +104,18 @@ def compare(
         raise TypeError('device is for a PyTorch network: give network="cnn", or a function that builds one')
     learner: Learner
     if model is not None:
-        if network is not None or hidden_layer_sizes is not None or steps is not None:
+        if any(given is not None for given in (network, hidden_layer_sizes, steps, init)):
             raise TypeError(
-                "network, hidden_layer_sizes and steps are for nonlin's training, and not a model's"
+                "network, hidden_layer_sizes, steps and init are for nonlin's training, and not a model's"
             )
         if not callable(model):
             raise TypeError(f"model must be a function from an Activation to an estimator, not {model!r}")
         learner = OwnModel(model, list(ParameterGrid(param_grid or {})))
     elif network is None:
         hidden = _sizes(hidden_layer_sizes, mlp.DEFAULT_LAYERS)
-        learner = mlp.Perceptron(hidden=hidden, **_budget(data.rows, steps, param_grid))
+        learner = mlp.Perceptron(hidden=hidden, **_budget(data.rows, steps, param_grid, init, SCHEMES))
     else:
-        budget = _budget(data.rows, steps, param_grid)
+        budget = _budget(data.rows, steps, param_grid, init, ["orthogonal"])
         learner = _torch_network(network, data, hidden_layer_sizes, device, scheduler is None, budget)
 
     splits, splitting = _design(data, cv, seeds, int(seed))
@@ -204,22 +207,27 @@ def _sizes(layers: Any, default: tuple[int, ...]) -> tuple[int, ...]:
     return sizes
 
 
-def _budget(rows: int, steps: int | None, param_grid: Any) -> dict[str, Any]:
+def _budget(
+    rows: int, steps: int | None, param_grid: Any, init: str | None, schemes: Sequence[str]
+) -> dict[str, Any]:
     """The fields that every Trainer has."""
     batch_size, usual_steps = training.budget(rows)
     steps = usual_steps if steps is None else steps
     _check_whole("steps", steps, 1, 100_000)
+    if init is not None and init not in schemes:
+        raise ValueError(f"for this network, init must be {' or '.join(map(repr, schemes))}, not {init!r}")
     grid = []
     for setting in ParameterGrid(param_grid or {}):
         if fixed := [name for name in _FIXED if name in setting]:
             raise ValueError(
                 f"param_grid cannot tune {fixed[0]} in nonlin's training: for that, give a model"
             )
-        rates = (
-            [setting["learning_rate_init"]] if "learning_rate_init" in setting else training.LEARNING_RATES
-        )
+        if init is not None and "init" in setting:
+            raise ValueError("init is given both by itself and in param_grid: leave one out")
+        usual = training.DEEP_RATES if setting.get("init", init) == "orthogonal" else training.LEARNING_RATES
+        rates = [setting["learning_rate_init"]] if "learning_rate_init" in setting else usual
         grid += [setting | {"learning_rate_init": rate} for rate in rates]
-    return {"batch_size": batch_size, "steps": int(steps), "grid": grid}
+    return {"batch_size": batch_size, "steps": int(steps), "grid": grid, "init": init}
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> None:

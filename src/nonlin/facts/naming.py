@@ -7,6 +7,7 @@ import numpy as np
 
 from nonlin.catalogue import get
 from nonlin.function import Activation, Elementwise
+from nonlin.function.shaped import Shaped
 
 
 def label(activation: Activation) -> str:
@@ -15,7 +16,11 @@ def label(activation: Activation) -> str:
         for name, value in activation._overrides.items()
     )
     marks = [f"learn={'+'.join(activation.learned)}"] if activation.learned else []
-    return ":".join((activation.name, *settings, *marks))
+    formula, title = activation._formula, activation.name
+    # In a name, depth= and the shaping that it asks for come after every other parameter is set.
+    if isinstance(formula, Shaped) and "depth" not in formula.original.params and not activation._overrides:
+        title = f"{label(formula.original)}:depth={formula.depth}"
+    return ":".join((title, *settings, *marks))
 
 
 def missing_params(activation: Activation) -> list[str]:

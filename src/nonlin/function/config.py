@@ -7,6 +7,8 @@ import numpy as np
 
 from nonlin.adapters.recording import BY_KEY
 from nonlin.function.formula import Formula, is_choice
+from nonlin.function.shaped import Shaped
+from nonlin.function.shaping import Curve, Leak
 
 FORMAT = 1
 
@@ -37,6 +39,9 @@ def _identity(formula: Formula, params: Mapping[str, Any]) -> dict[str, Any]:
     if hasattr(formula, "surrogate") and hasattr(formula, "base"):
         # Only the outermost surrogate has any effect.
         return _identity(formula.base, params) | {"surrogate": to_config(formula.surrogate)}
+    if isinstance(formula, Shaped):
+        shape = {"depth": formula.depth, "shape": formula.shape._asdict()}
+        return {"name": formula.name, "original": to_config(formula.original), **shape}
     if formula.built_in:
         return {"name": formula.name}
     return {"name": formula.name, "fingerprint": formula.fingerprint(params)}
@@ -49,7 +54,9 @@ def from_config(config: Mapping[str, Any]) -> Any:
             f"but this release of nonlin reads format {FORMAT}: upgrade nonlin"
         )
     name, params = config["name"], config["params"]
-    if "fingerprint" in config:
+    if "original" in config:
+        found = _shaped(from_config(config["original"]), int(config["depth"]), **config["shape"])
+    elif "fingerprint" in config:
         found = _users_own(name, config["fingerprint"], params)
     elif name in BY_KEY and BY_KEY[name]._formula.built_in:
         found = BY_KEY[name]
@@ -61,6 +68,13 @@ def from_config(config: Mapping[str, Any]) -> Any:
     changed = {key: value for key, value in params.items() if key not in defaults or defaults[key] != value}
     found = found.with_params(**changed) if changed else found
     return found.learning(config["learned"]) if "learned" in config else found
+
+
+def _shaped(original: Any, depth: int, parameter: str | None = None, **constants: float) -> Any:
+    if original.kind != "elementwise" or parameter not in (None, *original.params):
+        raise ValueError(f"the saved form for a depth of {depth} does not fit {original.name}")
+    plain = {name: float(value) for name, value in constants.items()}
+    return original._shaped(depth, Leak(**plain, parameter=parameter) if "slope" in plain else Curve(**plain))
 
 
 def _users_own(name: str, fingerprint: str, params: Mapping[str, Any]) -> Any:

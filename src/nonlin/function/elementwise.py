@@ -14,7 +14,7 @@ from nonlin.adapters.dispatch import unrecorded
 from nonlin.function.base import Activation, Array, Floats, Listed
 from nonlin.function.formula import Formula
 from nonlin.function.shaped import Shaped
-from nonlin.function.shaping import Curve, Leak, shape_for
+from nonlin.function.shaping import DEEPEST, Curve, Leak, shape_for
 from nonlin.function.trace import Trace, X, parameter, trace_of
 from nonlin.function.variant import Variant
 from nonlin.graph import primitives as p
@@ -109,29 +109,44 @@ class Elementwise(Activation, Generic[P]):
         return combined.with_params(**self._overrides).learning(self.learned)
 
     def _recipe(self) -> tuple[Any, ...]:
-        if self._origin is None or not isinstance(self._formula, _WithSurrogate):
+        formula = self._formula
+        if isinstance(formula, Shaped) and formula.choices(self._settings) != formula.choices(
+            formula.defaults
+        ):
+            # The original's pickle would lack the graph that these settings select.
+            return Elementwise, (formula.stored(self._settings), self._overrides)
+        if self._origin is None or not isinstance(formula, _WithSurrogate):
             return super()._recipe()
         # The settings go with the plain function, whose pickle then has the graphs that they select.
         rebuild, (plain, surrogate) = self._origin
         return rebuild, (plain.with_params(**self._overrides), surrogate)
 
-    @unrecorded
     def for_depth(self, depth: int) -> Elementwise[P]:
         """This function, shifted and scaled so that a plain network with `depth` layers of it can train.
 
         It needs orthogonal weights, zero biases, and inputs with a mean square of about 1. ReLU and its
         relatives become a scaled leaky ReLU. A function that has no such form raises a ValueError.
         """
+        return self._for_depth(depth=depth)  # torch.compile takes only a keyword for a constant.
+
+    @unrecorded
+    def _for_depth(self, *, depth: int) -> Elementwise[P]:
         if isinstance(depth, bool) or not isinstance(depth, numbers.Integral):
             raise TypeError(f"depth must be an integer, the number of hidden layers, not {depth!r}")
-        if depth < 1:
-            raise ValueError(f"depth must be at least 1, not {depth}")
-        original = self._changed({}, ())
+        if not 1 <= depth <= DEEPEST:
+            raise ValueError(f"depth must be from 1 to {DEEPEST:,}, not {depth}")
+        own = dict(self._overrides)
+        options = {name: own.pop(name) for name in self._options if name in own}
+        original: Elementwise[P] = Elementwise(self._formula, own, self._origin, self._source or self)
         try:
-            shape = shape_for(original, int(depth))
+            made = original._shaped(int(depth), shape_for(original, int(depth)))
         except ValueError as reason:
             raise ValueError(f"{original!r} has no form for a depth of {depth}, because {reason}") from None
-        return shaped(original, int(depth), shape).learning(self.learned)
+        return (made.with_params(**options) if options else made).learning(self.learned)
+
+    def _shaped(self, depth: int, shape: Curve | Leak) -> Elementwise[P]:
+        """Pickles and Keras files call this, with the constants that they hold."""
+        return _one_for(Shaped(self, depth, shape))
 
     @unrecorded
     def gain(self, **params: Any) -> float:
@@ -154,9 +169,8 @@ class Elementwise(Activation, Generic[P]):
 
 
 @functools.lru_cache(maxsize=64)  # The layers of a network then share their programs.
-def shaped(original: Elementwise[P], depth: int, shape: Curve | Leak) -> Elementwise[P]:
-    """Pickles call this, with the constants that were found."""
-    return Elementwise(Shaped(original, depth, shape), None, (shaped, (original, depth, shape)))
+def _one_for(formula: Shaped) -> Elementwise[Any]:
+    return Elementwise(formula, None, (Elementwise._shaped, (formula.original, formula.depth, formula.shape)))
 
 
 class _WithSurrogate(Formula):

@@ -15,10 +15,10 @@ class Shaped(Formula):
     """The parameters for which the shape was found are its defaults. Other values leave the shape as it is."""
 
     def __init__(self, original: Any, depth: int, shape: Curve | Leak) -> None:
-        super().__init__(
-            f"{original!r}.for_depth({depth})", f"{original.name}, shaped for a depth of {depth}."
-        )
+        doc = f"{original.name}, shaped for a depth of {depth}: {shape.written(original.name)}."
+        super().__init__(f"{original!r}.for_depth({depth})", doc)
         self.original, self.depth, self.shape = original, depth, shape
+        self._identity = self.name, original, shape
         base: Formula = original._formula
         self.built_in = base.built_in
         if isinstance(shape, Leak):
@@ -28,10 +28,10 @@ class Shaped(Formula):
             self.vectors, self.check = base.vectors, base.check
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Shaped) and (self.original, self.shape) == (other.original, other.shape)
+        return isinstance(other, Shaped) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self.original, self.shape))
+        return hash(self._identity)
 
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         shape = self.shape

@@ -5,10 +5,13 @@ input only scales its output, so it gets a leak instead (Zhang, Botev and Marten
 """
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+
+DEEPEST = 10_000
 
 _GROWTH = 1.5  # Of the gradient's mean square, through the whole network.
 _LAST_COSINE = 0.9  # Between two orthogonal inputs, after the last rectifier.
@@ -18,33 +21,36 @@ _NEWTON_STEPS = 24
 
 
 class Curve(NamedTuple):
-    """gamma * (f(alpha * x + beta) + delta)."""
-
     alpha: float
     beta: float
     gamma: float
     delta: float
 
+    def written(self, name: str) -> str:
+        text = f"{self.gamma:g} * ({name}({self.alpha:g} * x + {self.beta:g}) + {self.delta:g})"
+        return text.replace("+ -", "- ")
+
 
 class Leak(NamedTuple):
-    """gamma * (x if x > 0 else slope * x)."""
-
     gamma: float
     slope: float
     parameter: str | None  # The function's own name for the slope, under which it can still be learned.
+
+    def written(self, name: str) -> str:
+        return f"{self.gamma:g} * (x if x > 0 else {self.slope:g} * x)"
 
 
 @functools.lru_cache(maxsize=64)
 def shape_for(f: Any, depth: int) -> Curve | Leak:
     """Raises a ValueError, whose text goes on from "because", if there is none."""
-    if f._binding.variant.random:
-        raise ValueError("it draws random numbers")
+    _check_fixed(f)
     with np.errstate(all="ignore"):
         if (sides := _straight_sides(f)) and not math.isclose(*sides):
             _check_derivative(f, 1, 0)
             return _leak(f, depth)
-        for size in _SIZES:
-            if curve := _curve(f, depth, size):
+        # Some functions cannot bend enough for a layer or two. A form for more layers serves for fewer.
+        for layers, size in itertools.product(range(depth, max(depth, 3) + 1), _SIZES):
+            if curve := _curve(f, layers, size):
                 _check_derivative(f, curve.alpha, curve.beta)
                 return curve
         _check_derivative(f, 1, 0)
@@ -54,6 +60,18 @@ def shape_for(f: Any, depth: int) -> Curve | Leak:
         "no shift and scale of it keeps both the signal and the gradient steady; "
         "a smooth function such as tanh, softplus or mish has one"
     )
+
+
+def _check_fixed(f: Any) -> None:
+    if missing := [name for name in f._formula.defaults if name not in f.params]:
+        raise ValueError(f"it needs a value for {' and '.join(missing)}: give that to with_params first")
+    for name, value in f._binding.numbers.items():
+        if not isinstance(value, float | np.ndarray) or np.ndim(value):
+            raise ValueError(
+                f"{name} is an array: shape it with a single number, and give the array afterwards"
+            )
+    if f._binding.variant.random:
+        raise ValueError("it draws random numbers")
 
 
 @functools.cache
@@ -101,20 +119,31 @@ def _leak(f: Any, depth: int) -> Leak:
 
 
 def _curve(f: Any, depth: int, size: float) -> Curve | None:
-    """Of the roots, the one where f is steepest, since least is lost to rounding there."""
-    alphas, betas = np.meshgrid(size * np.array([0.5, 3]) / math.sqrt(depth), size * np.linspace(-3, 3, 24))
-    alphas, betas = _roots(f, depth, alphas.ravel(), betas.ravel(), _COARSE)
-    near = abs(betas) < 4 * size
-    curves = [_standardised(f, *root) for root in zip(alphas[near], betas[near], strict=True)]
-    while curves:
-        # Mirrored and repeated roots are as steep as each other, and rounding must not choose among them.
-        least = min(curve.alpha * curve.gamma for curve in curves)
-        steepest = [curve for curve in curves if curve.alpha * curve.gamma < 1.001 * least]
-        best = min(steepest, key=lambda curve: abs(curve.beta - 0.01 * curve.alpha))
-        for root in zip(*_roots(f, depth, np.array([best.alpha]), np.array([best.beta]), _FINE), strict=True):
-            return _standardised(f, *root)
-        curves = [curve for curve in curves if curve not in steepest]
+    """The best root that a search on coarse cells finds, and that fine cells confirm."""
+    shifts = 3 * np.linspace(-1, 1, 32) ** 3  # Most bends are near 0.
+    alphas, betas = np.meshgrid(size * np.array([0.03, 0.5, 3]) / math.sqrt(depth), size * shifts)
+    found = _roots(f, depth, alphas.ravel(), betas.ravel(), _COARSE)
+    costs = {root: _cost(f, depth, *root) for root in found if max(root[0] / 2, abs(root[1])) < 4 * size}
+    while costs:
+        # Mirrored and repeated roots cost the same, and rounding must not choose among them.
+        tied = [root for root, cost in costs.items() if not cost > 1.01 * min(costs.values())]
+        alpha, beta = min(tied, key=lambda root: abs(root[1] - 0.01 * root[0]))
+        for root in _roots(f, depth, np.array([alpha]), np.array([beta]), _FINE):
+            # A notch that is narrower than a coarse cell meets the equations, but leaves a straight line.
+            if abs(_errors(f, depth, *np.array(root)[:, None], _COARSE)[0]) < 0.2:
+                return _standardised(f, *root)
+        costs = {root: cost for root, cost in costs.items() if root not in tied}
     return None
+
+
+def _cost(f: Any, depth: int, alpha: float, beta: float) -> float:
+    """Least is lost to rounding where f is steep. Rows half or twice as strong should also stay so."""
+    _, z, shares = _normal(_FINE)
+    _, _, gamma, delta = _standardised(f, alpha, beta)
+    changes = [
+        np.sum(shares * (gamma * (f(alpha * q**0.5 * z + beta) + delta)) ** 2) / q - 1 for q in (0.5, 2)
+    ]
+    return float(alpha * gamma * (1 + depth * max(map(abs, changes))))
 
 
 def _standardised(f: Any, alpha: float, beta: float) -> Curve:
@@ -126,9 +155,9 @@ def _standardised(f: Any, alpha: float, beta: float) -> Curve:
     return Curve(alpha, beta, _single(np.sum(shares * (y + delta) ** 2) ** -0.5), delta)
 
 
-def _roots(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> tuple[Any, Any]:
+def _roots(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> list[tuple[float, float]]:
     """Newton's method from each start at once. It steps in log(alpha), and in beta as a multiple of alpha."""
-    nudge = 1e-4
+    nudge = 16 / cells  # A whole cell, so that a kink has the same place in its new one.
     for _ in range(_NEWTON_STEPS):
         errors = _errors(f, depth, alpha, beta, cells)
         a, c = (_errors(f, depth, alpha * math.exp(nudge), beta, cells) - errors) / nudge
@@ -139,7 +168,7 @@ def _roots(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> tuple[Any, 
         alive = np.isfinite(alpha + beta)
         alpha, beta = alpha[alive], beta[alive]
     found = abs(_errors(f, depth, alpha, beta, cells)).max(axis=0) < 1e-5
-    return alpha[found], beta[found]
+    return list(zip(alpha[found], beta[found], strict=True))
 
 
 def _errors(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> Any:

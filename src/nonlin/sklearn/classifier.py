@@ -47,7 +47,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     `activation` is the name of any elementwise function in nonlin, an Activation, or a list with
     one for each hidden layer; after fitting, `activations_` has each layer's Activation, with
     any parameters that it has learned, and `network_` is the whole `nonlin.Network`. `init` is "glorot"
-    (scikit-learn's initial weights), "gain" or "siren". A run that diverges raises `DivergenceError`.
+    (scikit-learn's initial weights), "gain", "orthogonal" (for deep networks, with an activation such as
+    "tanh:depth=50") or "siren". A run that diverges raises `DivergenceError`.
     """
 
     loss = "log_loss"

@@ -40,7 +40,7 @@ def _glorot(inputs: int, units: int, below: Activation | None, own: Activation) 
 
 
 def _gain(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
-    """The sums have unit variance if those of the layer below have, or the features."""
+    """The sums have a mean square of 1 if those below are standard normal. A small error may grow with depth."""
     return (_gain_of(below) if below else 1) * math.sqrt(3 / inputs), 0
 
 

@@ -12,6 +12,8 @@ from sklearn.utils import check_random_state
 
 from nonlin.function import Activation
 
+SCHEMES = ("glorot", "gain", "orthogonal", "siren")
+
 
 @dataclass(eq=False, repr=False)
 class Parameters:
@@ -65,7 +67,7 @@ _FRACTION = _number("from 0 to below 1", lambda value: 0 <= value < 1)
 
 _RULES: dict[str, _Rule] = {
     "solver": _one_of("adam", "sgd", "lbfgs"),
-    "init": _one_of("glorot", "gain", "orthogonal", "siren"),
+    "init": _one_of(*SCHEMES),
     "learning_rate": _one_of("constant", "invscaling", "adaptive"),
     "batch_size": (f"'auto' or {_COUNT[0]}", lambda v: v == "auto" if isinstance(v, str) else _is_count(v)),
     "n_iter_no_change": (f"{_COUNT[0]}, or infinity", lambda v: _is_count(v) or np.array_equal(v, math.inf)),

@@ -30,6 +30,8 @@ class Perceptron(Trainer):
     hidden: tuple[int, ...]
 
     def subject(self) -> str:
+        if len(self.hidden) > 2 and len(set(self.hidden)) == 1:
+            return f"A multilayer perceptron with {len(self.hidden)} hidden layers of {self.hidden[0]} units"
         return f"A multilayer perceptron with hidden layers of {' and '.join(map(str, self.hidden))} units"
 
     def bytes_to_train(self, data: Dataset) -> int:
@@ -45,6 +47,7 @@ class Perceptron(Trainer):
         self, activation: Activation, prepared: Prepared, setting: dict[str, Any], seed: int
     ) -> Iterator[Run]:
         common = {"hidden_layer_sizes": self.hidden, "batch_size": self.batch_size, "shuffle": False}
+        common |= {"init": self.init} if self.init else {}
         estimator = self.estimator(
             activation, bool(prepared.data.classes), **common | setting, random_state=seed
         )

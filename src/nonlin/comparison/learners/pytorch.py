@@ -21,7 +21,7 @@ from nonlin.comparison.learners.training import Run, Slopes, Trainer
 from nonlin.comparison.models.module import TrainedModule, logits_or_values, outputs_of
 from nonlin.comparison.preparation import Prepared
 from nonlin.function import Activation
-from nonlin.torch import Module
+from nonlin.torch import Module, init_orthogonal
 
 SETTINGS = ("learning_rate_init", "weight_decay")
 _PROCESS_BYTES = 1_000_000_000  # A guess at PyTorch itself and a batch's activations.
@@ -77,6 +77,8 @@ class _TorchRun:
                 "the network never runs the activation that is being compared: call the function that it is "
                 "given wherever one belongs, as in lambda make: nn.Sequential(nn.Linear(8, 32), make(), ...)"
             )
+        if trainer.init:
+            init_orthogonal(self.network)
         self.optimiser = torch.optim.Adam(
             self.network.parameters(),
             setting["learning_rate_init"],

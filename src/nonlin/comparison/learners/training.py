@@ -24,6 +24,7 @@ from nonlin.function import Activation
 from nonlin.sklearn import DivergenceError
 
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03)
+DEEP_RATES = (0.0001, 0.0003, *LEARNING_RATES)  # Orthogonal weights are for depth, which needs small steps.
 CHECKPOINTS = 10
 _ROWS_FOR_UNITS = 2_000  # Dead and saturated units are judged on this many training rows.
 _ROWS_FOR_LOSS = 10_000
@@ -70,6 +71,7 @@ class Trainer:
     batch_size: int
     steps: int
     grid: list[dict[str, Any]]
+    init: str | None = None  # The scheme for initial weights, if not the network's own.
 
     def start(
         self, activation: Activation, prepared: Prepared, setting: dict[str, Any], seed: int
@@ -90,7 +92,7 @@ class Trainer:
             f"{self.subject()} was trained by Adam for {self.steps:,} steps on batches of {self.batch_size} "
             f"rows, with no early stop. Each time, {VALIDATION_SHARE:.0%} of the training data was set "
             f"aside, and the loss on it chose among {len(self.grid)} {tuned} and {len(self.checkpoints)} "
-            "checkpoints."
+            f"checkpoints.{f' The initial weights followed the {self.init} scheme.' if self.init else ''}"
         )
 
     def run(self, activation: Activation, data: Dataset, fold: Fold, metric: Metric) -> Outcome:
