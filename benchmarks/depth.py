@@ -1,7 +1,7 @@
 """Trains plain deep networks with and without shaping, and prints the rows of the tables in docs/depth.md.
 
 python -m benchmarks.depth digits
-python -m benchmarks.depth phoneme.csv --steps 2000
+python -m benchmarks.depth phoneme.csv --steps 1500
 python -m benchmarks.depth digits --convolutions --depth 30 --width 16
 """
 
@@ -30,8 +30,9 @@ def split(source: str, seed: int) -> list[Tensor]:
         table = np.loadtxt(source, delimiter=",")
         x, y = table[:, :-1], table[:, -1]
     train, test, *labels = train_test_split(x, y.astype(np.int64), stratify=y, random_state=seed)
-    scale = train.std(axis=None if source == "digits" else 0)  # Pixels share a scale: some hardly vary.
-    rows = [((part - train.mean(axis=0)) / scale).astype(np.float32) for part in (train, test)]
+    mean = train.mean(axis=0)
+    scale = (train - mean).std(axis=None if source == "digits" else 0)  # Some pixels hardly vary.
+    rows = [((part - mean) / scale).astype(np.float32) for part in (train, test)]
     return [torch.from_numpy(part) for part in (*rows, *labels)]
 
 

@@ -215,7 +215,7 @@ def _budget(
     steps = usual_steps if steps is None else steps
     _check_whole("steps", steps, 1, 100_000)
     if init is not None and init not in schemes:
-        raise ValueError(f"for this network, init must be {' or '.join(map(repr, schemes))}, not {init!r}")
+        raise ValueError(f"init={init!r} is not a scheme for this network, which takes {', '.join(schemes)}")
     grid = []
     for setting in ParameterGrid(param_grid or {}):
         if fixed := [name for name in _FIXED if name in setting]:

@@ -17,8 +17,9 @@ def label(activation: Activation) -> str:
     )
     marks = [f"learn={'+'.join(activation.learned)}"] if activation.learned else []
     formula, title = activation._formula, activation.name
-    # In a name, depth= and the shaping that it asks for come after every other parameter is set.
-    if isinstance(formula, Shaped) and "depth" not in formula.original.params and not activation._overrides:
+    # A name sets parameters before it shapes, so it cannot say that one was changed afterwards.
+    is_as_found = formula.defaults.keys().isdisjoint(activation._overrides)
+    if isinstance(formula, Shaped) and is_as_found and "depth" not in formula.original.params:
         title = f"{label(formula.original)}:depth={formula.depth}"
     return ":".join((title, *settings, *marks))
 

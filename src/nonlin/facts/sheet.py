@@ -16,6 +16,8 @@ from nonlin.facts.definitions import definition, definition_graph
 from nonlin.facts.extremes import Extreme, extremes
 from nonlin.facts.naming import example, label, missing_params
 from nonlin.function import Activation, Elementwise
+from nonlin.function.shaped import Shaped
+from nonlin.function.shaping import Curve
 from nonlin.function.trace import X
 from nonlin.graph.derivatives import derivative
 
@@ -95,6 +97,11 @@ def describe(wanted: str | Activation) -> Facts:
 def _with_formulas(facts: Facts, function: Activation) -> Facts:
     from nonlin.facts.notation import written  # SymPy is slow to import, and only this needs it.
 
+    if isinstance(shaped := function._formula, Shaped) and isinstance(curve := shaped.shape, Curve):
+        inner = _with_formulas(outline(shaped.original), shaped.original.with_params(**function._overrides))
+        formula = f"{curve.written('f')}, with f(x) = {inner.formula}"
+        slope = f"{curve.gamma * curve.alpha:g} * f'({curve.argument}), with f'(x) = {inner.derivative}"
+        return dataclasses.replace(facts, formula=formula, derivative=slope)
     variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
     formula, slope = written(variant.graph), written(derivative(variant.graph, X))
     if function._formula in (get(name)._formula for name in names()):

@@ -23,6 +23,7 @@ _SEQUENCES = (tuple, list, range, Traced, Vector)
 # For keywords that other libraries have.
 _ADVICE = {
     "approximate": "GELU's tanh form is gelu_tanh",
+    "depth": "for a deep network, write .for_depth(n)",
     "dim": "write axis=",
     "inplace": "for an ndarray, write out=x",
     "learn": "mark a parameter with .learning(name)",

@@ -16,7 +16,14 @@ DEEPEST = 10_000
 _GROWTH = 1.5  # Of the gradient's mean square, through the whole network.
 _LAST_COSINE = 0.9  # Between two orthogonal inputs, after the last rectifier.
 _COARSE, _FINE = 320, 6400  # The cells of an integral, while searching and for the result.
-_SIZES = (1, 1 / 8, 8, 1 / 64, 64)  # A curve's bend is sought over 3 times each of these, either side of 0.
+_SIZES = (
+    1,
+    1 / 8,
+    8,
+    1 / 64,
+    64,
+    512,
+)  # A curve's bend is sought over 3 times each of these, either side of 0.
 _NEWTON_STEPS = 24
 
 
@@ -27,8 +34,11 @@ class Curve(NamedTuple):
     delta: float
 
     def written(self, name: str) -> str:
-        text = f"{self.gamma:g} * ({name}({self.alpha:g} * x + {self.beta:g}) + {self.delta:g})"
-        return text.replace("+ -", "- ")
+        return f"{self.gamma:g} * ({name}({self.argument}) {_added(self.delta)})"
+
+    @property
+    def argument(self) -> str:
+        return f"{self.alpha:g} * x {_added(self.beta)}"
 
 
 class Leak(NamedTuple):
@@ -57,8 +67,8 @@ def shape_for(f: Any, depth: int) -> Curve | Leak:
         if np.ptp(f.derivative(_normal(_COARSE)[1])) == 0:
             raise ValueError("it is a straight line, however it is shifted and scaled")
     raise ValueError(
-        "no shift and scale of it keeps both the signal and the gradient steady; "
-        "a smooth function such as tanh, softplus or mish has one"
+        "no shift and scale was found that keeps both the signal and the gradient steady: "
+        "use a smooth function such as tanh, softplus or mish, or relu"
     )
 
 
@@ -97,9 +107,9 @@ def _check_derivative(f: Any, alpha: float, beta: float) -> None:
 
 
 def _straight_sides(f: Any) -> tuple[float, float] | None:
-    """The left and right slope, if it is two lines through 0 over the range of standard normal inputs."""
+    """The left and right slope, if it is two lines that meet at x = 0, over the range of standard normal inputs."""
     x = np.linspace(0, 5, 81)[1:]
-    slopes = np.array([f(-x) / -x, f(x) / x])
+    slopes = np.array([(f(side) - f(0.0)) / side for side in (-x, x)]).round(12)
     return (slopes[0, 0], slopes[1, 0]) if np.allclose(slopes, slopes[:, :1], rtol=1e-9, atol=0) else None
 
 
@@ -124,9 +134,10 @@ def _curve(f: Any, depth: int, size: float) -> Curve | None:
     alphas, betas = np.meshgrid(size * np.array([0.03, 0.5, 3]) / math.sqrt(depth), size * shifts)
     found = _roots(f, depth, alphas.ravel(), betas.ravel(), _COARSE)
     costs = {root: _cost(f, depth, *root) for root in found if max(root[0] / 2, abs(root[1])) < 4 * size}
+    costs = {root: cost for root, cost in costs.items() if math.isfinite(cost)}
     while costs:
         # Mirrored and repeated roots cost the same, and rounding must not choose among them.
-        tied = [root for root, cost in costs.items() if not cost > 1.01 * min(costs.values())]
+        tied = [root for root, cost in costs.items() if cost <= 1.01 * min(costs.values())]
         alpha, beta = min(tied, key=lambda root: abs(root[1] - 0.01 * root[0]))
         for root in _roots(f, depth, np.array([alpha]), np.array([beta]), _FINE):
             # A notch that is narrower than a coarse cell meets the equations, but leaves a straight line.
@@ -184,6 +195,10 @@ def _errors(f: Any, depth: int, alpha: Any, beta: Any, cells: int) -> Any:
     growth = np.sum(shares * slope * slope, axis=1) / variance - 1
     drift = np.sum(shares * z * g * slope, axis=1) / variance - 1
     return np.array([np.log(growth / math.expm1(math.log(_GROWTH) / depth)), drift / growth])
+
+
+def _added(value: float) -> str:
+    return f"{'-' if value < 0 else '+'} {abs(value):g}"
 
 
 def _single(value: float) -> float:
