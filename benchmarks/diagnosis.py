@@ -18,7 +18,11 @@ import nonlin
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu", "silu", "softplus")
 WEIGHTS = ("default", "he", "gain", "he times 4", "shaped")
 # The layout and the number of activations.
-SHAPES = [("plain", n) for n in (2, 5, 10, 20, 50)] + [("residual", 20), ("batch norm", 20), ("convolution", 10)]
+SHAPES = [("plain", n) for n in (2, 5, 10, 20, 50)] + [
+    ("residual", 20),
+    ("batch norm", 20),
+    ("convolution", 10),
+]
 STEPS, BATCH, WIDTH, CHANNELS, TRAINING_ROWS = 400, 64, 64, 8, 1_400
 FAILS_BELOW, LEARNS_FROM = 0.5, 0.9
 _TWINS = {name.lower(): getattr(nn, name) for name in nn.modules.activation.__all__}
@@ -31,7 +35,11 @@ class Residual(nn.Sequential):
 
 def build(activation, weights, layout, depth):
     def f():
-        return nonlin.torch.Module(f"{activation}:depth={depth}") if weights == "shaped" else _TWINS[activation]()
+        return (
+            nonlin.torch.Module(f"{activation}:depth={depth}")
+            if weights == "shaped"
+            else _TWINS[activation]()
+        )
 
     if layout == "convolution":
         blocks = [[nn.Conv2d(CHANNELS if i else 1, CHANNELS, 3, padding=1), f()] for i in range(depth)]

@@ -11,7 +11,6 @@ from sklearn.linear_model import Ridge
 
 import nonlin
 from nonlin.comparison import dataset, folds
-from nonlin.comparison.learners import training
 from nonlin.comparison.learners.mlp import Perceptron
 from nonlin.comparison.metrics import METRICS
 from nonlin.comparison.preparation import Prepared

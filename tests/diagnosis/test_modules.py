@@ -97,7 +97,6 @@ def test_the_surroundings_change_nothing():
     for same in (
         nonlin.torch.accelerate(copy.deepcopy(model)),
         copy.deepcopy(model).requires_grad_(False),
-        torch.compile(model),
         Calling(lambda f, x: checkpoint(f, x, use_reentrant=False), model),
         Calling(lambda f, x: checkpoint(f, x, use_reentrant=True), model),
         Calling(lambda f, x: {"y": [f(x.mul_(1))], "count": torch.tensor(1)}, model),
@@ -106,8 +105,16 @@ def test_the_surroundings_change_nothing():
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             np.testing.assert_array_equal(numbers(model, X + 0), expected)
+    with torch.inference_mode():
+        np.testing.assert_array_equal(numbers(copy.deepcopy(model)), expected)
     np.testing.assert_array_equal(numbers(model, X.double().numpy()), expected)
     np.testing.assert_allclose(numbers(model.bfloat16(), X.bfloat16()), expected, atol=0.07)
+
+
+@pytest.mark.slow
+def test_a_compiled_model_runs_eagerly():
+    model = stack(nonlin.torch.Mish, 2)
+    np.testing.assert_array_equal(numbers(torch.compile(model)), numbers(model))
 
 
 def test_a_network_of_tensors_is_measured_as_its_module_is():
@@ -187,6 +194,18 @@ def test_weights_that_start_at_or_near_zero_are_no_problem():
         assert not nonlin.diagnose(nn.Sequential(*blocks, stack(nn.ReLU, 1, nn.Linear(16, 1))), X).problems
 
 
+class Holding(nn.Sequential):
+    def __init__(self):
+        super().__init__(*(nn.Linear(16, 16) for _ in range(40)), nn.Linear(16, 1), nn.Sigmoid())
+        self.function = torch.tanh
+
+    def forward(self, x):
+        *hidden, last, output = self
+        for layer in hidden:
+            x = self.function(layer(x))
+        return output(last(x))
+
+
 def exploding_residual():
     model = nn.Sequential(*(residual(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16)) for _ in range(12)))
     for parameter in model.parameters():
@@ -200,6 +219,7 @@ def exploding_residual():
         lambda: stack(nn.Sigmoid, 15, nn.Linear(16, 1), nn.Sigmoid()),
         lambda: stack(lambda: nonlin.torch.Module(MINE), 15, nn.Linear(16, 1), nn.Sigmoid()),
         exploding_residual,
+        Holding,
     ],
 )
 def test_the_advice_makes_a_module_learn_and_keeps_its_output(build):

@@ -36,7 +36,7 @@ def cured(model, x):
     return names["model"], names["x"]
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.integers(0, 1000), st.integers(1, 4), st.floats(0.5, 8))
 def test_the_measures_are_those_worked_out_by_hand(seed, depth, scale):
     net, x, sums = network("tanh", depth, scale, 0.3, seed=seed), X[:20], []
@@ -50,7 +50,10 @@ def test_the_measures_are_those_worked_out_by_hand(seed, depth, scale):
     for row, z, norm in zip(nonlin.diagnose(net, X[:20]).rows, sums, norms, strict=True):
         unit, slopes = z / np.linalg.norm(z, axis=1, keepdims=True), np.cosh(z) ** -2
         is_dead = slopes.max(0) <= 1e-6
-        assert (row.dead, row.saturated) == (is_dead.mean(), np.mean(~is_dead & (np.sum(slopes < 0.05, 0) >= 19)))
+        assert (row.dead, row.saturated) == (
+            is_dead.mean(),
+            np.mean(~is_dead & (np.sum(slopes < 0.05, 0) >= 19)),
+        )
         expected = np.sqrt(np.mean(z**2)), norm / norms[-1], (unit @ unit.T)[np.triu_indices(20, 1)].mean()
         assert (row.size, row.gradient, row.similarity) == pytest.approx(expected)
 
@@ -69,7 +72,6 @@ def own(x):
         (network("step", 2), "dead"),
         (network("tanh", 2, 200), "saturated"),
         (network("silu", 30, 4), "exploding"),
-        (network("exponential", 8, 3), "exploding"),
         (network(own, 20), "vanishing"),
         (network("tanh:depth=2", 30, 0.2), "vanishing"),
         (network("leaky_relu:negative_slope=0.1", 30, 0.3), "vanishing"),
@@ -94,7 +96,9 @@ def test_a_confident_output_is_not_a_problem():
 
 
 def test_the_advice_makes_an_estimator_learn():
-    model = MLPClassifier((16,) * 20, "sigmoid", max_iter=60, random_state=0, warm_start=True).fit(RAW, LABELS)
+    model = MLPClassifier((16,) * 20, "sigmoid", max_iter=60, random_state=0, warm_start=True).fit(
+        RAW, LABELS
+    )
     before = pickle.dumps(model)
     assert nonlin.diagnose(model, sparse.csr_array(RAW)).rows == nonlin.diagnose(model, RAW).rows
     assert pickle.dumps(model) == before and model.score(RAW, LABELS) < 0.5

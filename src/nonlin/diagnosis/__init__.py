@@ -19,6 +19,7 @@ def diagnose(model: Any, x: Any) -> Diagnosis:
     The model is a torch.nn.Module, a Network, or a fitted MLP of nonlin.sklearn, and is left as it was.
     A module gets a tuple as positional arguments and a dictionary as keywords, if its `forward` takes them.
     """
+    can_be_scaled = hasattr(x, "std")  # A sparse matrix or a list cannot.
     if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
         from nonlin.diagnosis import pytorch
 
@@ -48,4 +49,6 @@ def diagnose(model: Any, x: Any) -> Diagnosis:
             "the model called no elementwise activation on this batch, so there is nothing to diagnose. "
             "Those inside TorchScript, or inside one kernel such as an LSTM's, cannot be seen"
         )
-    return Diagnosis(calls, lambda: [*advice.for_inputs(rows), *cure(model, calls)])
+    return Diagnosis(
+        calls, lambda: [*advice.for_inputs(rows if can_be_scaled else None), *cure(model, calls)]
+    )

@@ -1,5 +1,6 @@
 """The lines of code that would cure a model. They call it `model`, and its batch `x`."""
 
+import pprint
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,7 +64,7 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
         if holder is None:
             new = f"nonlin.get({_shaped(call, depth, 'f')})"
             old = f.name if _is_built_in(f) else f"f, which is {f.name!r}"
-            line = f"# By hand, at {where(call)} and the like: call {new} in place of {old}."
+            line = f"# By hand: call {new} in place of {old}, starting at {where(call)}."
             changes.setdefault((f.name, None), line)
         else:
             owner, _, attribute = (f"{holder}.activation" if holder in modules else holder).rpartition(".")
@@ -72,14 +73,17 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
             changes.setdefault(f.name, f"nonlin.torch.replace(model, {old}, {_shaped(call, depth, source)})")
     lines = list(changes.values())
     # `replace` would change an output that has the hidden layers' function.
-    for call in calls:
-        if call.is_output and call.activation.name in changes and call.holder in modules:
-            path = repr(call.holder)
-            lines = [f"output = model.get_submodule({path})", *lines, f"model.set_submodule({path}, output)"]
+    for holder in {c.holder for c in calls if c.is_output and c.holder and c.activation.name in changes}:
+        if holder in modules and all(call.holder != holder for call in hidden):
+            lines.insert(0, f"output = model.get_submodule({holder!r})")
+            lines.append(f"model.set_submodule({holder!r}, output)")
+        else:
+            lines.append(f"# By hand: the output shares {holder!r}, so give it the old function again.")
     lines.append("nonlin.torch.init_orthogonal(model)")
     if ends := list(dict.fromkeys(call.branch_end for call in calls if call.branch_end)):
         lines += [
-            f"for name in {ends}:",
+            f"branch_ends = {pprint.pformat(ends, width=90, compact=True)}".replace("\n", "\n" + " " * 14),
+            "for name in branch_ends:",
             f"    model.get_parameter(name).data *= {1 / len(ends):.2g}  # Each residual branch starts small.",
         ]
     return lines
@@ -99,7 +103,9 @@ def for_estimator(model: Any, calls: Sequence[Call]) -> list[str]:
     functions = _by_layer(model.network_, calls, "model.activations_[{}]")
     single, repeated, _ = functions.partition("] * ")
     restart = ", warm_start=False" * model.warm_start
-    return [f"model.set_params(activation={single[1:] if repeated else functions}, init='orthogonal'{restart})"]
+    return [
+        f"model.set_params(activation={single[1:] if repeated else functions}, init='orthogonal'{restart})"
+    ]
 
 
 def for_network(model: Any, calls: Sequence[Call]) -> list[str]:

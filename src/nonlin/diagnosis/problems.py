@@ -11,7 +11,8 @@ from nonlin.diagnosis.measures import Call, slopes_at
 Evidence: TypeAlias = Iterator[tuple[str, str]]  # A problem, and words that show it.
 
 _LEAST_GRADIENT = 1e-6  # Beside the last layer's.
-_MOST_GROWTH, _MOST_RESIDUAL_GROWTH = 1e2, 1e4  # Of the inputs forwards, or of the gradient backwards.
+# Of the inputs forwards, or of the gradient backwards. The lower limit is for a deep or bounded plain network.
+_MOST_GROWTH, _MOST_PLAIN_GROWTH, _DEEP = 1e4, 1e2, 20
 _MOST_STUCK = 0.9  # The share of one layer's units.
 _ENOUGH_UNITS = 32  # A wide layer of a trained network rests most of its units, and works with so many.
 _ENOUGH_ROWS = 8  # On fewer, a unit is often flat by chance.
@@ -53,7 +54,8 @@ def _stuck(calls: Sequence[Call]) -> Evidence:
             continue
         if call.dead > call.saturated and not (is_bounded and call.is_output):
             yield "dead", f"{call.dead:.0%} of those at {where(call)} have no slope on any row"
-        if (is_bounded or call.dead <= call.saturated) and not call.is_output:
+        # Tiny inputs to a function that is flat at 0, such as tanh_shrink, soon grow in training.
+        if (is_bounded or (call.dead <= call.saturated and call.size > 1)) and not call.is_output:
             yield "saturated", f"{share:.0%} of those at {where(call)} have almost no slope"
 
 
@@ -65,11 +67,16 @@ def _vanishing(calls: Sequence[Call]) -> Evidence:
 
 
 def _exploding(calls: Sequence[Call]) -> Evidence:
-    limit = _MOST_GROWTH if all(call.branch_end is None for call in calls) else _MOST_RESIDUAL_GROWTH
+    """A residual network bears more growth, and so does a short one, which learns it to reach large targets."""
+    is_plain = all(call.branch_end is None for call in calls)
+    is_delicate = max(call.depth for call in calls) >= _DEEP or all(map(_is_bounded, calls))
+    limit = _MOST_PLAIN_GROWTH if is_plain and is_delicate else _MOST_GROWTH
     for call in calls:
         if not math.isfinite(call.size):
             yield "exploding", f"the inputs at {where(call)} are not finite"
-    hidden = [call for call in calls if not call.is_output]  # A confident output is large, and passes little back.
+    hidden = [
+        call for call in calls if not call.is_output
+    ]  # A confident output is large, and passes little back.
     for call in reversed(hidden):
         if call.size > limit * max(calls[0].size, 1):
             yield "exploding", f"the inputs at {where(call)} have a size of {call.size:.0e}"

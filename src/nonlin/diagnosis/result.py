@@ -42,7 +42,9 @@ class Diagnosis:
             seen[key := (call.place, call.activation.name)] += 1
             place = (call.place or "forward") + f" (call {seen[key]})" * (repeats[key] > 1)
             name = label(call.activation)
-            self.rows.append(Row(place, name, call.size, call.dead, call.saturated, gradient, call.similarity))
+            self.rows.append(
+                Row(place, name, call.size, call.dead, call.saturated, gradient, call.similarity)
+            )
         evidence = problems_of(calls)
         self.problems = set(evidence)
         self.advice = "\n".join(cure()) if evidence else ""

@@ -40,6 +40,11 @@ def untouched(model: nn.Module) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:
             restore.enter_context(torch.compiler.set_stance("force_eager"))
         with torch.inference_mode(False), torch.enable_grad(), without_checkpoints():
+            # Autograd cannot keep the tensors of a model that was made in inference mode.
+            for entries in (own for m in model.modules() for own in (m._parameters, m._buffers)):
+                for name, held in entries.items():
+                    if held is not None and held.is_inference():
+                        entries[name] = held.clone()
             yield
 
 

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from nonlin.adapters.recording import watched_by
+from nonlin.adapters.torch.internals import is_transformed
 from nonlin.diagnosis.measures import Call, measured, on_host, typical
 from nonlin.function import Activation
 from nonlin.torch.places import places_in
@@ -58,7 +59,10 @@ class Watcher(TorchFunctionMode):
         self._weights = {id(p): name for name, p in model.named_parameters() if name.endswith("weight")}
         places = [place for place in places_in(model) if place.known and not place.obstacle()]
         self._holders = {
-            (p.path if isinstance(p.held, nn.Module) else p.path.rpartition(".")[0], p.known.activation.name): p.path
+            (
+                p.path if isinstance(p.held, nn.Module) else p.path.rpartition(".")[0],
+                p.known.activation.name,
+            ): p.path
             for p in places
             if p.known
         }
@@ -124,7 +128,7 @@ class Watcher(TorchFunctionMode):
         """Runs it on a copy of x that needs a gradient, which it would not behind frozen weights."""
         with self._paused():
             is_signal = isinstance(x, Tensor) and not isinstance(x, nn.Parameter) and x.is_floating_point()
-            if not is_signal or x.is_nested or x.layout is not torch.strided or not x.numel():
+            if not is_signal or x.is_nested or x.is_sparse or not x.numel() or is_transformed():
                 return run(x)
             is_tracked = torch.is_grad_enabled()
             with torch.inference_mode(False), torch.enable_grad():
@@ -135,7 +139,9 @@ class Watcher(TorchFunctionMode):
             way = self._ways.get(x, Way())
             axis = self._unit_axes.get(self._place, way.unit_axis or (1 if x.ndim > 3 else -1))
             depth = 1 + sum(type(step) is int for step in way.steps)
-            call = measured(self._place, f, inputs, on_host(slopes), axis if abs(axis) <= x.ndim else -1, depth)
+            call = measured(
+                self._place, f, inputs, on_host(slopes), axis if abs(axis) <= x.ndim else -1, depth
+            )
             call.is_output, call.holder = True, self._holders.get((self._place, f.name))
             number = len(self.calls)
             y = x.copy_(y) if y is own else y if is_tracked else y.detach()

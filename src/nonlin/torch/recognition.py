@@ -118,9 +118,10 @@ def recognise(thing: Any) -> Known | None:
         function, keywords = thing.func, thing.keywords
     if not (twin := _FUNCTIONS.get(id(function))):
         return None
-    signature = inspect.signature(twin)
-    required = {name for name, a in signature.parameters.items() if a.default is a.empty or name == "dim"}
-    return _module(twin(**keywords)) if required <= keywords.keys() <= signature.parameters.keys() else None
+    # A class with no settings, such as Tanh, shows the *args and **kwargs of Module.
+    settings = {k: a for k, a in inspect.signature(twin).parameters.items() if k not in ("args", "kwargs")}
+    required = {name for name, a in settings.items() if a.default is a.empty or name == "dim"}
+    return _module(twin(**keywords)) if required <= keywords.keys() <= settings.keys() else None
 
 
 def recognise_call(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Activation | None:

@@ -172,7 +172,9 @@ def _outputs(run: Run, prepared: Prepared, rows: Rows) -> NDArray[Any]:
 
 def _diagnosis(run: Run, prepared: Prepared, rows: Rows) -> dict[str, Any]:
     """The fields of an Outcome. Units are counted over all the rows, and the first batch shows the problems."""
-    batches = (calls for piece in in_pieces(rows, prepared.row_size) for calls in run.calls(prepared.inputs(piece)))
+    batches = (
+        calls for piece in in_pieces(rows, prepared.row_size) for calls in run.calls(prepared.inputs(piece))
+    )
     first = next(batches)
     counts: dict[int, Any] = defaultdict(int)
     for calls in itertools.chain([first], batches):
