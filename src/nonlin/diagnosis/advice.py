@@ -61,7 +61,12 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
     changes: dict[Any, str] = {}
     for call in hidden:
         f, holder = call.activation, call.holder
-        if holder is None:
+        if call.is_gate:
+            line = (
+                f"# Gates, as at {where(call)}, stay. If one is part of an activation, replace that by hand."
+            )
+            changes.setdefault(None, line)
+        elif holder is None:
             new = f"nonlin.get({_shaped(call, depth, 'f')})"
             old = f.name if _is_built_in(f) else f"f, which is {f.name!r}"
             line = f"# By hand: call {new} in place of {old}, starting at {where(call)}."
@@ -72,13 +77,14 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
             old = repr(f.name) if _is_built_in(f) else source
             changes.setdefault(f.name, f"nonlin.torch.replace(model, {old}, {_shaped(call, depth, source)})")
     lines = list(changes.values())
-    # `replace` would change an output that has the hidden layers' function.
-    for holder in {c.holder for c in calls if c.is_output and c.holder and c.activation.name in changes}:
-        if holder in modules and all(call.holder != holder for call in hidden):
-            lines.insert(0, f"output = model.get_submodule({holder!r})")
-            lines.append(f"model.set_submodule({holder!r}, output)")
+    # `replace` would also change an output or a gate that has the hidden layers' function.
+    others = [c for c in calls if (c.is_output or c.is_gate) and c.holder and c.activation.name in changes]
+    for number, holder in enumerate(dict.fromkeys(call.holder for call in others)):
+        if holder in modules and all(call.is_gate or call.holder != holder for call in hidden):
+            lines.insert(number, f"kept{number or ''} = model.get_submodule({holder!r})")
+            lines.append(f"model.set_submodule({holder!r}, kept{number or ''})")
         else:
-            lines.append(f"# By hand: the output shares {holder!r}, so give it the old function again.")
+            lines.append(f"# By hand: an output or a gate shares {holder!r}. Give it the old function again.")
     lines.append("nonlin.torch.init_orthogonal(model)")
     if ends := list(dict.fromkeys(call.branch_end for call in calls if call.branch_end)):
         lines += [
@@ -90,26 +96,24 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
 
 
 def _by_layer(network: Any, calls: Sequence[Call], source: str) -> str:
-    """Code for a list of each hidden layer's new function."""
+    """Code for the hidden layers' new function, or for a list if they differ. `source` has {} for a layer."""
     hidden, depth = _hidden(calls)
     shaped = {call.depth - 1: _shaped(call, depth, source.format(call.depth - 1)) for call in hidden}
     each = [shaped.get(number, source.format(number)) for number in range(len(network.layers) - 1)]
-    if len({call.activation for call in hidden}) == 1 and len(hidden) == len(each):
-        return f"[{each[0]}] * {len(each)}"
-    return f"[{', '.join(each)}]"
+    is_one = len({call.activation for call in hidden}) == 1 and len(hidden) == len(each)
+    return each[0] if is_one else f"[{', '.join(each)}]"
 
 
 def for_estimator(model: Any, calls: Sequence[Call]) -> list[str]:
     functions = _by_layer(model.network_, calls, "model.activations_[{}]")
-    single, repeated, _ = functions.partition("] * ")
     restart = ", warm_start=False" * model.warm_start
-    return [
-        f"model.set_params(activation={single[1:] if repeated else functions}, init='orthogonal'{restart})"
-    ]
+    return [f"model.set_params(activation={functions}, init='orthogonal'{restart})"]
 
 
 def for_network(model: Any, calls: Sequence[Call]) -> list[str]:
     functions = _by_layer(model, calls, "model.layers[{}].activation")
+    if not functions.startswith("["):
+        functions = f"[{functions}] * {len(model.layers) - 1}"
     if type(model.layers[0].weight).__module__.startswith("torch"):
         drawn = [
             "    torch.nn.init.orthogonal_(weight, max(1, weight.shape[0] / weight.shape[1]) ** 0.5)",

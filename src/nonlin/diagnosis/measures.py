@@ -25,6 +25,7 @@ class Call:
     depth: int  # The most activations on a way from the model's input to here, this one included.
     gradient: float = math.nan  # The norm of the gradient for the inputs. NaN if none arrives.
     is_output: bool = False  # Whether no weights follow it.
+    is_gate: bool = False  # Whether it is bounded, and multiplies another signal.
     branch_end: str | None = None  # In a residual branch: its last weight's name, or "" if that has none.
     holder: str | None = None  # The path of what holds the function. None if `forward` calls it directly.
 

@@ -35,10 +35,10 @@ def as_html(calls: Sequence[Call], rows: Sequence[Any]) -> str:
 def _drawn(make: Callable[..., Figure], calls: Sequence[Call], rows: Sequence[Any], file: Any) -> Figure:
     with mpl.rc_context(plotting.STYLE | {"savefig.format": "png"}):
         figure = make(figsize=(13, 6.4), layout="constrained")
-        upper, lower = figure.add_gridspec(2)
-        _by_depth(rows, *upper.subgridspec(1, 4).subplots())
+        halves = figure.add_gridspec(2)
+        _by_depth(rows, *halves[0].subgridspec(1, 4).subplots())
         titles = {len(calls) // 2: "Middle", len(calls) - 1: "Last", 0: "First"}
-        panels = lower.subgridspec(1, len(titles)).subplots(squeeze=False)[0]
+        panels = halves[1].subgridspec(1, len(titles)).subplots(squeeze=False)[0]
         for axes, index in zip(panels, sorted(titles), strict=True):
             _inputs_over_curve(axes, calls[index])
             axes.set_title(f"{titles[index]} layer: {rows[index].place[-32:]!r}")
@@ -79,7 +79,7 @@ def _inputs_over_curve(axes: Axes, call: Call) -> None:
     (curve,) = plotting.make_curves(call.activation, xlim)
     line = plotting.draw(axes, curve, xlim)
     axes.set(xlabel="input", ylabel="f(input)")
-    shares = axes.twinx()
+    shares: Any = axes.twinx()
     *_, bars = shares.hist(sample, 80, range=xlim, color=plotting.COLOURS[4], alpha=0.5)
     shares.set_axis_off()
-    shares.legend([line, bars[0]], [curve.name, "its inputs"], loc="upper left")  # type: ignore[index]
+    shares.legend([line, bars[0]], [curve.name, "its inputs"], loc="upper left")

@@ -44,10 +44,11 @@ def problems_of(calls: Sequence[Call]) -> dict[str, str]:
 
 
 def _stuck(calls: Sequence[Call]) -> Evidence:
-    """The signal passes beside a residual branch that is stuck. A confident output is rightly saturated."""
+    """The signal passes beside a gate or a residual branch. A confident output is rightly saturated."""
     for call in calls:
         share, units = call.dead + call.saturated, call.counts.shape[1]
-        if share < _MOST_STUCK or call.branch_end is not None or call.counts[0, 0] < _ENOUGH_ROWS:
+        is_aside = call.is_gate or call.branch_end is not None
+        if share < _MOST_STUCK or is_aside or call.counts[0, 0] < _ENOUGH_ROWS:
             continue
         is_bounded = _is_bounded(call)
         if not is_bounded and (1 - share) * units >= _ENOUGH_UNITS:

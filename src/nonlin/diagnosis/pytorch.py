@@ -60,7 +60,7 @@ def _copied(x: Any) -> Any:
 
 def _arguments(model: nn.Module, x: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A tuple or a dictionary is spread over the arguments, unless only the whole of it fits."""
-    spread = (x, {}) if type(x) is tuple else ((), x) if isinstance(x, dict) else ((x,), {})
+    spread: tuple[Any, Any] = (x, {}) if type(x) is tuple else ((), x) if isinstance(x, dict) else ((x,), {})
     try:
         inspect.signature(model.forward).bind(*spread[0], **spread[1])
     except (TypeError, ValueError):

@@ -44,7 +44,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
             for entries in (own for m in model.modules() for own in (m._parameters, m._buffers)):
                 for name, held in entries.items():
                     if held is not None and held.is_inference():
-                        entries[name] = held.clone()
+                        entries[name] = held.clone()  # type: ignore[assignment]
             yield
 
 

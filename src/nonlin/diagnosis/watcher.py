@@ -26,6 +26,7 @@ from nonlin.torch.recognition import recognise_call
 _UNIT_AXES = dict.fromkeys(("linear", "bilinear", "addmm", "mm", "bmm", "matmul", "einsum"), -1) | {
     f"{kind}{rank}d": -1 - rank for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
 }
+_GATES = ("sigmoid", "hard_sigmoid", "tanh")
 _LONGEST_BRANCH = 4  # With more activations than this, a residual branch is a deep network of its own.
 
 
@@ -57,22 +58,20 @@ class Watcher(TorchFunctionMode):
         self._unit_axes, self._place, self._is_paused = unit_axes, "", False
         self._ways = WeakIdKeyDictionary({x: Way() for x in inputs})
         self._weights = {id(p): name for name, p in model.named_parameters() if name.endswith("weight")}
-        places = [place for place in places_in(model) if place.known and not place.obstacle()]
-        self._holders = {
-            (
-                p.path if isinstance(p.held, nn.Module) else p.path.rpartition(".")[0],
-                p.known.activation.name,
-            ): p.path
-            for p in places
-            if p.known
-        }
-        # nonlin's own modules, and those with weights, are known better by the call that they make.
-        whole = {id(p.held): p.known.activation for p in places if p.known and not p.known.ours}
+        self._holders: dict[tuple[str, str], str] = {}  # By the place of the call, and the function's name.
+        whole = {}
+        for place in places_in(model):
+            if place.known and not place.obstacle():
+                f, is_module = place.known.activation, isinstance(place.held, nn.Module)
+                self._holders[place.path if is_module else place.path.rpartition(".")[0], f.name] = place.path
+                # nonlin's own modules, and PReLU with its weight, are known better by the call that they make.
+                if f.kind == "elementwise" and not (
+                    place.known.ours or f._incomplete or f.name == "identity"
+                ):
+                    whole[id(place.held)] = f
         for path, module in model.named_modules():
-            f = whole.get(id(module))
-            is_whole = f and f.kind == "elementwise" and not f._incomplete and f.name != "identity"
             if not isinstance(module, torch.jit.ScriptModule):
-                forward = functools.partial(self._forward, path, module.forward, f if is_whole else None)
+                forward = functools.partial(self._forward, path, module.forward, whole.get(id(module)))
                 vars(module)["forward"] = functools.update_wrapper(forward, module.forward)
 
     @contextlib.contextmanager
@@ -151,7 +150,7 @@ class Watcher(TorchFunctionMode):
             return y
 
     def _follow(self, name: str, operands: list[Tensor], result: Any) -> None:
-        """Passes the longest way on to the result, and notes the weights and the branches that it meets."""
+        """Passes the longest way on to the result, and notes the weights, branches and gates that it meets."""
         known = sorted((x for x in operands if x in self._ways), key=lambda x: len(self._ways[x].steps))
         if not known:
             return
@@ -159,6 +158,9 @@ class Watcher(TorchFunctionMode):
         latest = frozenset[int]().union(*(self._ways[x].latest for x in known))
         if name in ("add", "iadd", "radd") and len(known) == 2 and known[0].shape == known[1].shape:
             self._note_branch(steps[len(self._ways[known[0]].steps) :])
+        if name in ("mul", "imul", "rmul") and len(known) == 2:
+            for call in (self.calls[n] for x in known for n in self._ways[x].steps[-1:] if type(n) is int):
+                call.is_gate |= call.activation.name in _GATES
         weights = [self._weights[id(x)] for x in operands if id(x) in self._weights]
         if weights or name in _UNIT_AXES:
             for number in latest:
