@@ -1,6 +1,6 @@
 """Does `diagnose` flag the networks that fail to train? Each is diagnosed, and then trained on `digits`.
 
-python -m benchmarks.diagnosis --seeds 1 2 --results runs.jsonl
+python -m benchmarks.diagnosis --results runs.jsonl
 """
 
 import argparse
@@ -95,7 +95,7 @@ def outcome(accuracy):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--activations", nargs="+", default=ACTIVATIONS, choices=ACTIVATIONS)
     parser.add_argument("--results", type=Path, required=True, help="runs in this file are not repeated")
     options, data = parser.parse_args(), digits()

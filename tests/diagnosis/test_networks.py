@@ -130,7 +130,7 @@ def test_it_is_shown_as_text_a_frame_a_picture_and_a_page(tmp_path):
     assert len(str(found).splitlines()) < 30 and "layers[20]" in str(found)
     assert list(found.to_frame()["place"]) == [f"layers[{n}]" for n in range(21)]
     titles = [axes.get_title() for axes in found.plot(tmp_path / "a.png").axes]
-    assert "Middle layer: 'layers[10]'" in titles and (tmp_path / "a.png").exists()
+    assert "Middle layer\n'layers[10]'" in titles and (tmp_path / "a.png").exists()
     page = found._repr_html_()
     assert "<b>" not in page and html.escape(found.advice) in page and "data:image/png" in page
     assert str(pickle.loads(pickle.dumps(nonlin.diagnose(network("relu", 2), X)))).startswith("place")

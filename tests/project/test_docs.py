@@ -6,7 +6,7 @@ import pytest
 from tests.support.docs import ROOT, run_page
 
 
-@pytest.mark.parametrize("page", ["README.md", "functions.md", "formulas.md", "layers.md"])
+@pytest.mark.parametrize("page", ["README.md", "functions.md", "formulas.md", "layers.md", "diagnose.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # An example may save a picture.
     assert "nonlin" in run_page(page)

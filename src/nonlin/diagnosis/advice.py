@@ -90,7 +90,7 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
         lines += [
             f"branch_ends = {pprint.pformat(ends, width=90, compact=True)}".replace("\n", "\n" + " " * 14),
             "for name in branch_ends:",
-            f"    model.get_parameter(name).data *= {1 / len(ends):.2g}  # Each residual branch starts small.",
+            f"    model.get_parameter(name).data *= {1 / len(ends):.2g}  # A residual branch starts small.",
         ]
     return lines
 

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nonlin import plotting
 from nonlin.diagnosis.measures import Call
 
+_LONGEST_PLACE = 48
 _FARTHEST = 1e100  # Matplotlib's own arithmetic overflows on an axis that reaches much further.
 
 
@@ -34,14 +35,16 @@ def as_html(calls: Sequence[Call], rows: Sequence[Any]) -> str:
 
 def _drawn(make: Callable[..., Figure], calls: Sequence[Call], rows: Sequence[Any], file: Any) -> Figure:
     with mpl.rc_context(plotting.STYLE | {"savefig.format": "png"}):
-        figure = make(figsize=(13, 6.4), layout="constrained")
+        figure = make(figsize=(13, 6.6), layout="constrained")
         halves = figure.add_gridspec(2)
         _by_depth(rows, *halves[0].subgridspec(1, 4).subplots())
         titles = {len(calls) // 2: "Middle", len(calls) - 1: "Last", 0: "First"}
         panels = halves[1].subgridspec(1, len(titles)).subplots(squeeze=False)[0]
         for axes, index in zip(panels, sorted(titles), strict=True):
             _inputs_over_curve(axes, calls[index])
-            axes.set_title(f"{titles[index]} layer: {rows[index].place[-32:]!r}")
+            place = rows[index].place
+            shown = "..." * (len(place) > _LONGEST_PLACE) + place[-_LONGEST_PLACE:]
+            axes.set_title(f"{titles[index]} layer\n{shown!r}", fontsize="medium")
         if file is not None:
             figure.savefig(file, dpi=100)
     return figure
@@ -82,4 +85,4 @@ def _inputs_over_curve(axes: Axes, call: Call) -> None:
     shares: Any = axes.twinx()
     *_, bars = shares.hist(sample, 80, range=xlim, color=plotting.COLOURS[4], alpha=0.5)
     shares.set_axis_off()
-    shares.legend([line, bars[0]], [curve.name, "its inputs"], loc="upper left")
+    shares.legend([line, bars[0]], [curve.name, "its inputs"], loc="upper left", frameon=True)

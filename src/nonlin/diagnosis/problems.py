@@ -11,7 +11,7 @@ from nonlin.diagnosis.measures import Call, slopes_at
 Evidence: TypeAlias = Iterator[tuple[str, str]]  # A problem, and words that show it.
 
 _LEAST_GRADIENT = 1e-6  # Beside the last layer's.
-# Of the inputs forwards, or of the gradient backwards. The lower limit is for a deep or bounded plain network.
+# Of the inputs forwards, or of the gradient backwards. The lower is for a deep or bounded plain network.
 _MOST_GROWTH, _MOST_PLAIN_GROWTH, _DEEP = 1e4, 1e2, 20
 _MOST_STUCK = 0.9  # The share of one layer's units.
 _ENOUGH_UNITS = 32  # A wide layer of a trained network rests most of its units, and works with so many.
@@ -68,7 +68,7 @@ def _vanishing(calls: Sequence[Call]) -> Evidence:
 
 
 def _exploding(calls: Sequence[Call]) -> Evidence:
-    """A residual network bears more growth, and so does a short one, which learns it to reach large targets."""
+    """A residual network bears more growth, and a short one may learn it, to reach large targets."""
     is_plain = all(call.branch_end is None for call in calls)
     is_delicate = max(call.depth for call in calls) >= _DEEP or all(map(_is_bounded, calls))
     limit = _MOST_PLAIN_GROWTH if is_plain and is_delicate else _MOST_GROWTH

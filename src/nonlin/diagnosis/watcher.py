@@ -64,7 +64,7 @@ class Watcher(TorchFunctionMode):
             if place.known and not place.obstacle():
                 f, is_module = place.known.activation, isinstance(place.held, nn.Module)
                 self._holders[place.path if is_module else place.path.rpartition(".")[0], f.name] = place.path
-                # nonlin's own modules, and PReLU with its weight, are known better by the call that they make.
+                # nonlin's own modules, and PReLU with its weight, are known better by the call they make.
                 if f.kind == "elementwise" and not (
                     place.known.ours or f._incomplete or f.name == "identity"
                 ):
@@ -150,7 +150,7 @@ class Watcher(TorchFunctionMode):
             return y
 
     def _follow(self, name: str, operands: list[Tensor], result: Any) -> None:
-        """Passes the longest way on to the result, and notes the weights, branches and gates that it meets."""
+        """Passes the longest way on to the result, and notes any weights, branches and gates."""
         known = sorted((x for x in operands if x in self._ways), key=lambda x: len(self._ways[x].steps))
         if not known:
             return
