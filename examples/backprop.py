@@ -40,7 +40,7 @@ class Network:
         for inputs, outputs in pairwise(LAYER_SIZES):
             self.weights.append(rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs)).astype(np.float32))
             self.biases.append(np.zeros(outputs, np.float32))
-            gain = activation.gain()  # Keeps the signal's size from layer to layer.
+            gain = activation.gain()  # Undoes the activation's scaling, which is enough for a few layers.
 
     def forward(self, x):
         """Class probabilities for each row of x. Keeps what `learn` needs."""

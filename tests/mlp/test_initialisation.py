@@ -39,7 +39,7 @@ def test_siren_has_the_papers_bounds(activation, w0):
     assert_allclose([abs(coef).max() for coef in model.coefs_], [1 / 100, later, later, later], rtol=0.01)
 
 
-@pytest.mark.parametrize("init", ["gain", "siren"])
+@pytest.mark.parametrize("init", ["gain", "orthogonal", "siren"])
 def test_no_hidden_layer(init):
     assert untrained("relu", init, ()).coefs_[0].std() > 0
 
@@ -53,3 +53,11 @@ def test_a_sine_network_needs_its_own_scheme():
         for init in ("glorot", "siren")
     )
     assert glorot < 0.5 and siren > 0.98
+
+
+def test_orthogonal_weights_have_the_gain_of_the_layer_below():
+    model = untrained("relu", "orthogonal", (200, 200))
+    for coef, square in zip(model.coefs_, [200 / 100, 2, 2], strict=True):
+        tall = coef if len(coef) >= coef.shape[1] else coef.T
+        assert_allclose(tall.T @ tall, square * np.eye(tall.shape[1]), atol=1e-6)
+    assert_allclose(np.concatenate(model.intercepts_), 0, atol=1e-100)

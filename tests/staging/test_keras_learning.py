@@ -46,3 +46,16 @@ def test_axes_and_mistakes():
         Layer("swish", learn=True, channels=8)(keras.Input((8, 8, 8)))
     with pytest.raises(TypeError, match=r"use nonlin\.keras\.Layer"):
         nonlin.swish.learning("beta")(keras.Input((8,)))
+
+
+@apart("jax")
+def test_shaped_functions_are_saved(tmp_path):
+    import keras
+
+    dense = keras.layers.Dense(3, nonlin.sigmoid.for_depth(50), kernel_initializer="orthogonal")
+    learning = nonlin.keras.Layer("leaky_relu:depth=50", learn=True)
+    model = keras.Sequential([keras.Input((4, 3)), dense, learning])
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    expected = nonlin.relu.for_depth(50)(nonlin.sigmoid.for_depth(50)(X @ dense.get_weights()[0]))
+    np.testing.assert_allclose(loaded(X), expected, atol=2e-5)

@@ -98,7 +98,7 @@ def with_settings(found: Activation, name: str) -> Activation:
         params[key] = _parsed(text, found.params.get(key))
     learn = params.pop("learn", False)
     shapes = "depth" in params and "depth" not in found._formula.defaults
-    depth = params.pop("depth") if shapes else None
+    depth: Any = params.pop("depth") if shapes else None
     found = found.with_params(**params) if params else found
     if shapes:
         if not isinstance(found, Elementwise):

@@ -187,6 +187,7 @@ def _sizes(listing: str | None) -> list[int] | None:
     runs = [re.fullmatch(r" *(\d+)(?:x([1-9]\d{0,3}))? *", part) for part in listing.split(",")]
     if not all(runs):
         raise ValueError(
-            f"--hidden takes whole numbers with commas between, such as 64,64, or 64x50 for 50 layers, not {listing!r}"
+            "--hidden takes whole numbers with commas between, such as 64,64, or 64x50 for 50 layers of 64, "
+            f"not {listing!r}"
         )
     return [int(run[1]) for run in runs if run for _ in range(int(run[2] or 1))]

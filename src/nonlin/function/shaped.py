@@ -12,7 +12,7 @@ from nonlin.graph.nodes import apply, substitute
 
 
 class Shaped(Formula):
-    """The parameters for which the shape was found are its defaults. Other values leave the shape as it is."""
+    """Its defaults are the parameters for which the shape was found. Other values leave the shape alone."""
 
     def __init__(self, original: Any, depth: int, shape: Curve | Leak) -> None:
         doc = f"{original.name}, shaped for a depth of {depth}: {shape.written(original.name)}."

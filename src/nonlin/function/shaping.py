@@ -4,6 +4,7 @@ A curve is shifted and scaled as in Deep Kernel Shaping (Martens and others, 202
 input only scales its output, so it gets a leak instead (Zhang, Botev and Martens, 2022).
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -16,18 +17,14 @@ DEEPEST = 10_000
 _GROWTH = 1.5  # Of the gradient's mean square, through the whole network.
 _LAST_COSINE = 0.9  # Between two orthogonal inputs, after the last rectifier.
 _COARSE, _FINE = 320, 6400  # The cells of an integral, while searching and for the result.
-_SIZES = (
-    1,
-    1 / 8,
-    8,
-    1 / 64,
-    64,
-    512,
-)  # A curve's bend is sought over 3 times each of these, either side of 0.
+# A curve's bend is sought within 3 times each of these, either side of 0.
+_SIZES = (1, 1 / 8, 8, 1 / 64, 64, 512)
 _NEWTON_STEPS = 24
 
 
 class Curve(NamedTuple):
+    """The constants of gamma * (f(alpha * x + beta) + delta). Pickles and Keras files hold these fields."""
+
     alpha: float
     beta: float
     gamma: float
@@ -42,6 +39,8 @@ class Curve(NamedTuple):
 
 
 class Leak(NamedTuple):
+    """The constants of a leaky ReLU times gamma, which are saved in the same way."""
+
     gamma: float
     slope: float
     parameter: str | None  # The function's own name for the slope, under which it can still be learned.
@@ -98,16 +97,15 @@ def _check_derivative(f: Any, alpha: float, beta: float) -> None:
     rises = np.diff(f(alpha * edges + beta)) / np.diff(alpha * edges)
     if not np.isfinite(rises).all():
         raise ValueError("it is not finite for every input")
-    if np.sum(shares * abs(rises - f.derivative(alpha * middles + beta))) > 0.01 * np.sum(
-        shares * abs(rises)
-    ):
+    gaps = rises - f.derivative(alpha * middles + beta)
+    if np.sum(shares * abs(gaps)) > 0.01 * np.sum(shares * abs(rises)):
         raise ValueError(
             "its derivative is not the slope of its values: it jumps, or has a surrogate gradient"
         )
 
 
 def _straight_sides(f: Any) -> tuple[float, float] | None:
-    """The left and right slope, if it is two lines that meet at x = 0, over the range of standard normal inputs."""
+    """The left and right slope, if for standard normal inputs it is two lines that meet at x = 0."""
     x = np.linspace(0, 5, 81)[1:]
     slopes = np.array([(f(side) - f(0.0)) / side for side in (-x, x)]).round(12)
     return (slopes[0, 0], slopes[1, 0]) if np.allclose(slopes, slopes[:, :1], rtol=1e-9, atol=0) else None
@@ -123,9 +121,15 @@ def _leak(f: Any, depth: int) -> Leak:
             if cosine > _LAST_COSINE:
                 break
         low, high = (slope, high) if cosine > _LAST_COSINE else (low, slope)
-    numbers = (name for name in f._learnable if name not in f._formula.vectors)
-    own = (name for name in numbers if _straight_sides(functools.partial(f, **{name: 0.25})) == (0.25, 1))
-    return Leak(_single(math.sqrt(2 / (1 + low**2))), _single(low), next(own, None))
+    return Leak(_single(math.sqrt(2 / (1 + low**2))), _single(low), _slope_parameter(f))
+
+
+def _slope_parameter(f: Any) -> str | None:
+    for name in f._learnable:
+        with contextlib.suppress(ValueError):  # Another kind of parameter may refuse the value.
+            if _straight_sides(f.with_params(**{name: 0.25})) == (0.25, 1):
+                return str(name)
+    return None
 
 
 def _curve(f: Any, depth: int, size: float) -> Curve | None:
@@ -140,9 +144,10 @@ def _curve(f: Any, depth: int, size: float) -> Curve | None:
         tied = [root for root, cost in costs.items() if cost <= 1.01 * min(costs.values())]
         alpha, beta = min(tied, key=lambda root: abs(root[1] - 0.01 * root[0]))
         for root in _roots(f, depth, np.array([alpha]), np.array([beta]), _FINE):
+            curve = _standardised(f, *root)
             # A notch that is narrower than a coarse cell meets the equations, but leaves a straight line.
-            if abs(_errors(f, depth, *np.array(root)[:, None], _COARSE)[0]) < 0.2:
-                return _standardised(f, *root)
+            if abs(_errors(f, depth, np.array([curve.alpha]), np.array([curve.beta]), _COARSE)[0]) < 0.2:
+                return curve
         costs = {root: cost for root, cost in costs.items() if root not in tied}
     return None
 

@@ -1,4 +1,4 @@
-"""The schemes for initial weights. A uniform one gives the bounds of a layer's coefficients and intercepts."""
+"""The schemes for initial weights. A uniform one gives the bounds of coefficients and of intercepts."""
 
 import functools
 import math
@@ -18,7 +18,9 @@ def initialise(
     for layer, (coef, intercept) in enumerate(zip(weights.coefs, weights.intercepts, strict=True)):
         below = activations[layer - 1] if layer else None
         if scheme == "orthogonal":
-            coef[...] = _orthogonal(*coef.shape, random_state) * (_gain_of(below) if below else 1)
+            coef[...] = _orthogonal(len(coef), len(intercept), random_state) * (
+                _gain_of(below) if below else 1
+            )
             intercept[...] = 0
             continue
         bounds = _SCHEMES[scheme](len(coef), len(intercept), below, activations[layer])
@@ -40,7 +42,7 @@ def _glorot(inputs: int, units: int, below: Activation | None, own: Activation) 
 
 
 def _gain(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
-    """The sums have a mean square of 1 if those below are standard normal. A small error may grow with depth."""
+    """The sums have a mean square of 1 if those below are standard normal. Errors may grow with depth."""
     return (_gain_of(below) if below else 1) * math.sqrt(3 / inputs), 0
 
 

@@ -12,7 +12,7 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 @torch.no_grad()
 def init_orthogonal(model: _Model) -> _Model:
-    """Draws the weights of every linear layer and convolution again, sets their biases to 0, and returns the model.
+    """Draws the weights of every linear layer and convolution again, with zero biases. Returns the model.
 
     Each weight is an orthogonal matrix from PyTorch's generator, scaled to keep its input's mean square.
     A convolution has that matrix at its kernel's centre, and zeros elsewhere (Xiao and others, 2018).
@@ -49,7 +49,9 @@ def _check_writable(name: str, layer: Any) -> None:
 
 def _drawn(layer: Any) -> Tensor:
     weight = torch.zeros_like(layer.weight)
-    centre = weight[:, :, *((side - 1) // 2 for side in weight.shape[2:])]
+    centre = weight
+    for side in weight.shape[2:]:
+        centre = centre.select(2, (side - 1) // 2)
     for group in centre.chunk(getattr(layer, "groups", 1)) if weight.numel() else ():
         matrix = group.T if getattr(layer, "transposed", False) else group
         outputs, inputs = matrix.shape
