@@ -155,5 +155,8 @@ def test_a_comparison_that_learns_nothing_says_why():
     assert 'Try sigmoid:depth=20, with init="orthogonal"' in result.verdict
     assert result.recommended == "sigmoid" and result.fit_best().predict(X).shape == LABELS.shape
     assert nonlin.compare(X, LABELS, "sigmoid:depth=20", init="orthogonal", **deep).results[0].score > 0.9
-    noise = np.random.default_rng(0).permutation(LABELS)
-    assert nonlin.compare(X, noise, "relu,sigmoid", **quick).verdict.endswith("no-skill baseline.")
+
+    # On noise, the high rate scores best by killing its units.
+    rng, quick["param_grid"] = np.random.default_rng(0), {"learning_rate_init": [0.001, 0.3]}
+    result = nonlin.compare(rng.normal(size=(300, 2)), rng.integers(2, size=300), "relu", **quick)
+    assert result.results[0].dead > 0.4 and result.verdict.endswith("no-skill baseline.")

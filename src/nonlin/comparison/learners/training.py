@@ -106,6 +106,9 @@ class Trainer:
                     # The test rows' targets play no part in any choice.
                     best = _outputs(run, prepared, fold.test)
                     found = _diagnosis(run, prepared, order[: min(_ROWS_FOR_UNITS, len(fold.fit))])
+                    # With nothing to learn, a high rate may score best by killing units. That is no cause.
+                    if outcome.problems == []:
+                        found["problems"] = []
                     outcome = replace(outcome, **found, learned=run.learned())
                     outcome.chosen, outcome.curve, outcome.seconds = position, curve, seconds
             except DivergenceError:
