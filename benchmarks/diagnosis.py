@@ -95,7 +95,7 @@ def outcome(accuracy):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--activations", nargs="+", default=ACTIVATIONS, choices=ACTIVATIONS)
     parser.add_argument("--results", type=Path, required=True, help="runs in this file are not repeated")
     options, data = parser.parse_args(), digits()

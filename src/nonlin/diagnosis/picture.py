@@ -36,7 +36,7 @@ def as_html(calls: Sequence[Call], rows: Sequence[Any]) -> str:
 def _drawn(make: Callable[..., Figure], calls: Sequence[Call], rows: Sequence[Any], file: Any) -> Figure:
     with mpl.rc_context(plotting.STYLE | {"savefig.format": "png"}):
         figure = make(figsize=(13, 6.6), layout="constrained")
-        halves = figure.add_gridspec(2)
+        halves: Any = figure.add_gridspec(2)
         _by_depth(rows, *halves[0].subgridspec(1, 4).subplots())
         titles = {len(calls) // 2: "Middle", len(calls) - 1: "Last", 0: "First"}
         panels = halves[1].subgridspec(1, len(titles)).subplots(squeeze=False)[0]

@@ -174,7 +174,7 @@ def _outputs(run: Run, prepared: Prepared, rows: Rows) -> NDArray[Any]:
 
 
 def _diagnosis(run: Run, prepared: Prepared, rows: Rows) -> dict[str, Any]:
-    """The fields of an Outcome. Units are counted over all the rows, and the first batch shows the problems."""
+    """The fields of an Outcome. Units are counted on all the rows, and problems on the first batch."""
     batches = (
         calls for piece in in_pieces(rows, prepared.row_size) for calls in run.calls(prepared.inputs(piece))
     )
