@@ -7,6 +7,7 @@ import numpy as np
 
 from nonlin.catalogue import get
 from nonlin.function import Activation, Elementwise
+from nonlin.function.shaped import Shaped
 
 
 def label(activation: Activation) -> str:
@@ -15,7 +16,12 @@ def label(activation: Activation) -> str:
         for name, value in activation._overrides.items()
     )
     marks = [f"learn={'+'.join(activation.learned)}"] if activation.learned else []
-    return ":".join((activation.name, *settings, *marks))
+    formula, title = activation._formula, activation.name
+    # A name sets parameters before it shapes, so it cannot say that one was changed afterwards.
+    is_as_found = formula.defaults.keys().isdisjoint(activation._overrides)
+    if isinstance(formula, Shaped) and is_as_found and "depth" not in formula.original.params:
+        title = f"{label(formula.original)}:depth={formula.depth}"
+    return ":".join((title, *settings, *marks))
 
 
 def missing_params(activation: Activation) -> list[str]:

@@ -15,10 +15,12 @@ import sklearn
 from numpy.typing import NDArray
 
 from nonlin.comparison.dataset import Dataset
-from nonlin.comparison.learners.training import Run, Slopes, Trainer, same_noise
+from nonlin.comparison.learners.training import Run, Trainer
 from nonlin.comparison.models.model import Model
 from nonlin.comparison.models.predictor import Encoding
 from nonlin.comparison.preparation import Prepared
+from nonlin.diagnosis.measures import Call
+from nonlin.diagnosis.network import calls_in
 from nonlin.function import Activation
 from nonlin.sklearn import MLPClassifier, MLPRegressor
 
@@ -30,6 +32,8 @@ class Perceptron(Trainer):
     hidden: tuple[int, ...]
 
     def subject(self) -> str:
+        if len(self.hidden) > 2 and len(set(self.hidden)) == 1:
+            return f"A multilayer perceptron with {len(self.hidden)} hidden layers of {self.hidden[0]} units"
         return f"A multilayer perceptron with hidden layers of {' and '.join(map(str, self.hidden))} units"
 
     def bytes_to_train(self, data: Dataset) -> int:
@@ -45,6 +49,7 @@ class Perceptron(Trainer):
         self, activation: Activation, prepared: Prepared, setting: dict[str, Any], seed: int
     ) -> Iterator[Run]:
         common = {"hidden_layer_sizes": self.hidden, "batch_size": self.batch_size, "shuffle": False}
+        common |= {"init": self.init} if self.init else {}
         estimator = self.estimator(
             activation, bool(prepared.data.classes), **common | setting, random_state=seed
         )
@@ -73,20 +78,11 @@ class _PerceptronRun:
     def restore(self, snapshot: Any) -> None:
         self.estimator = snapshot
 
-    def _activations(self) -> list[Any]:
-        """Each hidden layer's, with the values that it has learned."""
-        hidden = len(self.estimator.coefs_) - 1
-        return list(getattr(self.estimator, "activations_", [self.activation] * hidden))
-
-    def slopes(self, x: NDArray[Any]) -> Iterator[Slopes]:
-        x = _flat(x)
-        for layer, activation in enumerate(self._activations()):
-            sums = x @ self.estimator.coefs_[layer] + self.estimator.intercepts_[layer]
-            x, slopes = activation.value_and_derivative(sums, **same_noise(activation))
-            yield Slopes(layer, activation, slopes)
+    def calls(self, x: NDArray[Any]) -> Iterator[list[Call]]:
+        yield [call for call in calls_in(self.estimator.network_, _flat(x)) if not call.is_output]
 
     def learned(self) -> dict[str, list[Any]]:
-        layers = self._activations()
+        layers = self.estimator.activations_
         return {
             name: [np.asarray(f.params[name]).tolist() for f in layers] for name in self.activation.learned
         }
