@@ -62,6 +62,8 @@ class Derivatives:
         if isinstance(term, str):
             if term not in NAMES:
                 raise ValueError(f"unknown term {term!r}: the names are {', '.join(map(repr, NAMES))}")
+            if not self._inputs:
+                raise ValueError(f"the term {term!r} needs inputs, but the first layer has none")
             if term == "hessian" and self._inputs > MOST_HESSIAN_INPUTS:
                 advice = "ask for the Laplacian, or for the entries that you need"
                 raise ValueError(

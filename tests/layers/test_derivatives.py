@@ -324,3 +324,40 @@ def hooked():
 def test_anything_else_in_a_model_is_refused_by_name(make, message):
     with pytest.raises(ValueError, match=message):
         nonlin.torch.network(nn.Sequential(nn.Linear(2, 2), nn.Sequential(make())))
+
+
+def test_a_hook_on_all_modules_is_refused():
+    with (
+        nn.modules.module.register_module_forward_hook(lambda *_: None),
+        pytest.raises(ValueError, match="all modules"),
+    ):
+        nonlin.torch.network(nn.Linear(2, 2))
+
+
+def test_a_converted_model_may_have_one_channel_and_change_its_dtype():
+    model = nn.Sequential(nn.Tanh(), nn.Linear(2, 1), nonlin.torch.Module("swish", learn="beta", channels=1))
+    net, x = nonlin.torch.network(model.double()), torch.randn(5, 2)
+    assert_close(model.float()(x), net(x))
+
+
+@pytest.mark.parametrize(("inputs", "width"), [(70, 64), (30, 128)])
+def test_many_streams_do_not_need_a_second_forward_pass(inputs, width, monkeypatch):
+    monkeypatch.delattr("nonlin.adapters.layers.routing.KernelLayers.from_the_start")
+    torch.manual_seed(0)
+    hidden = [m for n in (inputs, width, width) for m in (nn.Linear(n, width), nn.Tanh())]
+    model, x = nn.Sequential(*hidden, nn.Linear(width, 1)).double(), arrays_for((inputs,), (70,))[0]
+    found = nonlin.torch.network(model).derivatives("laplacian")(x)[0]
+    wanted = sum(nested(model, x, (i, i)) for i in range(inputs))
+    close(*[torch.autograd.grad(y.square().sum(), model[2].weight) for y in (found, wanted)])
+
+
+def test_rows_that_are_unevenly_spaced_do_not_need_a_second_forward_pass(monkeypatch):
+    monkeypatch.delattr("nonlin.adapters.layers.routing.KernelLayers.from_the_start")
+    model = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2)).double()
+    net, x = nonlin.torch.network(model), arrays_for((3,), (6, 9))[0][:, 1:5]
+    close(*[torch.autograd.grad(f(x).square().sum(), (x, model[0].bias)) for f in (net, model)])
+
+
+def test_a_named_term_needs_inputs():
+    with pytest.raises(ValueError, match="needs inputs"):
+        Network([(np.ones((3, 0)), None, "tanh")]).derivatives("hessian")

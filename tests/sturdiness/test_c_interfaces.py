@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nonlin.adapters.numpy import shortcut
+from nonlin.adapters.numpy import fields, shortcut
 
 HEADERS = "".join(
     Path(np.get_include(), "numpy", name).read_text(encoding="utf-8")
@@ -37,9 +37,9 @@ def test_the_fields_of_an_array():
         return kind.from_address(id(x) + object.__basicsize__ + 8 * index)
 
     assert field(-1).value == id(np.ndarray)
-    assert field(shortcut._DATA).value == x.ctypes.data
-    assert field(shortcut._NDIM, ctypes.c_int).value == 2
-    assert field(shortcut._SHAPE, ctypes.POINTER(ctypes.c_ssize_t))[:2] == [5, 3]
-    assert field(shortcut._STRIDES, ctypes.POINTER(ctypes.c_ssize_t))[:2] == [4, 20]
-    assert field(shortcut._DTYPE).value == id(x.dtype)
-    assert field(shortcut._FLAGS, ctypes.c_int).value == x.flags.num
+    assert field(fields._DATA).value == x.ctypes.data
+    assert field(fields._NDIM, ctypes.c_int).value == 2
+    assert field(fields._SHAPE, ctypes.POINTER(ctypes.c_ssize_t))[:2] == [5, 3]
+    assert field(fields._STRIDES, ctypes.POINTER(ctypes.c_ssize_t))[:2] == [4, 20]
+    assert field(fields._DTYPE).value == id(x.dtype)
+    assert field(fields._FLAGS, ctypes.c_int).value == x.flags.num

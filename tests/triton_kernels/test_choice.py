@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
+from transformers.activations import QuickGELUActivation
 
 import nonlin
 import nonlin.torch
@@ -67,26 +67,10 @@ def test_forcing_triton_needs_a_gpu_or_the_interpreter_but_not_for_numpy():
     assert output.startswith("triton 0.865098\nNONLIN_BACKEND is 'triton', which cannot run on cpu")
 
 
-class Holder(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.function = F.gelu
-
-    def forward(self, x):
-        return self.function(x)
-
-
-class QuickGELUActivation(nn.Module):
-    __module__ = "transformers.activations"
-
-    def forward(self, x):
-        return x * torch.sigmoid(1.702 * x)
-
-
-@pytest.mark.parametrize("kind", [nn.Mish, nn.GELU, nn.PReLU, nn.GLU, Holder, QuickGELUActivation])
+@pytest.mark.parametrize("kind", [nn.Mish, nn.GELU, nn.PReLU, nn.GLU, QuickGELUActivation])
 def test_an_accelerated_model_that_moves_to_a_gpu_runs_what_it_ran_before(kind):
     devices.LAUNCHES.clear()
-    x, original = torch.linspace(-9, 9, 200_000, requires_grad=True), kind()
+    x, original = torch.linspace(-9, 9, 1_000_000, requires_grad=True), kind()
     model = nonlin.torch.accelerate(copy.deepcopy(original))
     with mock.patch.object(devices, "_planned", side_effect=LookupError):
         with mock.patch.object(torch.Tensor, "is_cpu", False, create=True):

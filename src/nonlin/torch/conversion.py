@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from nonlin.adapters.torch.internals import HOOKS
+from nonlin.adapters.torch.internals import HOOKS, has_global_hooks
 from nonlin.function import Activation
 from nonlin.network import Network
 from nonlin.torch.acceleration.guards import is_patched
@@ -22,6 +22,8 @@ def network(model: nn.Module) -> Network:
     in it is refused by name.
     """
     check_module(model)
+    if has_global_hooks():
+        raise _refusal("the model", "a hook is set for all modules")
     layers: list[list[Any]] = []
     modules = list(_flattened("the model", model))
     linears = [module for _, module in modules if type(module) is nn.Linear]
@@ -33,7 +35,9 @@ def network(model: nn.Module) -> Network:
         elif (activation := _activation(name, module)).name != "identity":
             if not layers or layers[-1][2] is not None:  # Each activation needs a layer of its own.
                 like = layers[-1][0] if layers else linears[0].weight.T
-                layers.append([torch.eye(len(like), dtype=like.dtype, device=like.device), None, None])
+                # A float64 one would keep the results in float64 after `model.float()`.
+                dtype = torch.float32 if like.dtype is torch.float64 else like.dtype
+                layers.append([torch.eye(len(like), dtype=dtype, device=like.device), None, None])
             layers[-1][2] = activation
     return Network(layers)
 
@@ -62,7 +66,8 @@ def _activation(name: str, module: Any) -> Activation:
         function = module._function_without_tensors().with_params(
             **{k: getattr(module, k) for k in module._held}
         )
-        axis = module._channel_dim if module._per_channel else function.params.get("axis", -1)
+        has_channels = module._per_channel and any(getattr(module, k).numel() > 1 for k in module._held)
+        axis = module._channel_dim if has_channels else function.params.get("axis", -1)
     elif known.mismatch:
         raise _refusal(name, known.mismatch)
     else:

@@ -81,7 +81,7 @@ class KernelLayers(Layers):
             return results
         x, *others = operands = self.checked(graph, operands)
         return self.run_checked(
-            graph, (self._even(x), *others) if self.quick_key(graph, operands) else operands
+            graph, (self.evenly_spaced(x), *others) if self.quick_key(graph, operands) else operands
         )
 
     def run_checked(self, graph: NetworkGraph, operands: Arrays) -> Arrays:
@@ -144,7 +144,7 @@ class KernelLayers(Layers):
     def _layer_by_route(self, layer: Layer, operands: Arrays) -> Arrays:
         return self.run_checked(chain(layer), operands)
 
-    def _even(self, batch: Any) -> Any:
+    def evenly_spaced(self, batch: Any) -> Any:
         """The batch, or a copy if its rows are not evenly spaced in memory."""
         return self.as_rows(batch).reshape(batch.shape) if len(batch.shape) > 2 else batch
 
@@ -153,7 +153,7 @@ class KernelLayers(Layers):
 
     def from_kept(self, passes: Passes, operands: Arrays, kept: Arrays, grads: Arrays) -> Arrays | None:
         """The gradients, unless they need a tape and no kernel may run now."""
-        arguments = passes.for_backward(operands, kept, [*map(self._even, grads)])
+        arguments = passes.for_backward(operands, kept, [*map(self.evenly_spaced, grads)])
         has_tape = kept and str(kept[0].dtype).endswith(TAPE)
         return (
             self.launched(passes.backward, arguments)

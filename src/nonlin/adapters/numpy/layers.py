@@ -142,7 +142,11 @@ class ArrayLayers(KernelLayers):
     def snapshots(self, graph: NetworkGraph, operands: Arrays) -> list[Any]:
         if not {*map(type, operands)} <= {ndarray, float}:
             operands = self.converted(graph, operands)
-        return [a.copy("K") if isinstance(a, ndarray) else a.copy() if _is_sparse(a) else a for a in operands]
+        # With more than two axes, only this order is sure to space the rows evenly.
+        return [
+            a.copy("C" if a.ndim > 2 else "K") if isinstance(a, ndarray) else a.copy() if _is_sparse(a) else a
+            for a in operands
+        ]
 
     def total(self, rows: Any) -> Any:
         """NumPy adds rows one by one, which loses digits."""

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
-from torch.compiler import is_dynamo_compiling
 
 from nonlin.backends.cpu import builtin
 
@@ -48,12 +47,6 @@ is_profiling: Callable[[], bool] = _private("torch._C:_autograd._profiler_enable
 def is_transformed() -> bool:
     """Whether something other than plain reverse mode is following the operations."""
     return not _KNOWS_FORWARD_MODE or forward_ad._current_level >= 0 or _in_torch_func() or is_tracing()
-
-
-def is_recording() -> bool:
-    """Whether even a question about a plain tensor's size would become part of a graph. Dynamo can follow
-    this."""
-    return is_dynamo_compiling() or is_tracing()
 
 
 def is_exporting() -> bool:

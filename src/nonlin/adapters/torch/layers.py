@@ -108,6 +108,9 @@ class TensorLayers(KernelLayers):
     def snapshot(self, operand: Any) -> Any:
         return operand.clone() if isinstance(operand, Tensor) else super().snapshot(operand)
 
+    def evenly_spaced(self, batch: Any) -> Any:
+        return batch if batch.ndim <= 2 or batch.is_contiguous() else super().evenly_spaced(batch)
+
     def quick_key(self, graph: NetworkGraph, operands: Arrays) -> Hashable | None:
         x, weight = operands[:2]
         if type(x) not in PLAIN or type(weight) not in PLAIN or not x.is_cpu or x.is_nested:
@@ -147,7 +150,7 @@ class TensorLayers(KernelLayers):
             and is_dense_on_cpu(operands[0])
             and _PLAIN_OR_NUMBER.issuperset(map(type, operands))
         ):
-            return _apply(graph, *operands)  # type: ignore[no-any-return]
+            return _apply(graph, self.evenly_spaced(operands[0]), *operands[1:])  # type: ignore[no-any-return]
         return self.run(graph, operands)
 
 

@@ -121,4 +121,4 @@ def _spread(value: Tensor, inputs: list[Tensor]) -> Tensor:
     if is_tracing():  # Shapes may differ when the trace runs.
         return torch.broadcast_tensors(value, *inputs)[0].contiguous()  # type: ignore[no-any-return]
     shape = torch.broadcast_shapes(*(a.shape for a in inputs))
-    return value if value.shape == shape else value.expand(shape).clone()
+    return value if value.ndim == len(shape) and value.shape == shape else value.expand(shape).clone()

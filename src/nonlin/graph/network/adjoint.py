@@ -64,7 +64,8 @@ def _terms(node: Node, grad: Node, varying: set[Node]) -> list[tuple[Node, tuple
         program, index = node.value
         # These rules read only the batches that they must, so the others need not be computed again.
         if program in (ADD, SPREAD, ZEROS):
-            return [(node.args[i], (grad,)) for i in positions if program is ADD or i]
+            # The other two take only the shape of their first argument.
+            return [(node.args[i], (grad,)) for i in positions if program is ADD or i > 0]
         if program is MULTIPLY:
             return [(node.args[i], (multiplied(grad, node.args[1 - i]),)) for i in positions]
         found = applied(_pullback_of(program, index, positions), grad, *node.args)
@@ -110,9 +111,10 @@ def passes(graph: NetworkGraph, wanted: tuple[Node, ...], used: tuple[bool, ...]
     read = {argument for node in walk(results, set(products)) for argument in node.args}
     if used is None:
         kept = tuple([node for node in products if node in read])
-        forward = NetworkGraph(graph.operands, graph.results, kept) if kept else graph
+        forward = replace(graph, keeps=kept, layer=None) if kept else graph
     else:
         forward = passes(graph, wanted).forward
     passed_on = tuple([i for i, node in enumerate(graph.operands) if node in read or not is_batch(node)])
     operands = (*(grad for _, grad in pairs), *(graph.operands[i] for i in passed_on))
-    return Passes(forward, NetworkGraph(operands, results, given=forward.keeps), passed_on, tuple(gradients))
+    backward = NetworkGraph(operands, results, given=forward.keeps, streams=graph.streams)
+    return Passes(forward, backward, passed_on, tuple(gradients))

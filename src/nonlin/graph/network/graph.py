@@ -51,6 +51,7 @@ class NetworkGraph:
     keeps: tuple[Node, ...] = ()
     given: tuple[Node, ...] = ()
     layer: Layer | None = None  # If the graph is no more than that.
+    streams: int = 1  # The most batches that go through one weight, in the forward pass.
 
     def _positions(self, *kinds: Kind) -> tuple[int, ...]:
         return tuple([i for i, node in enumerate(self.operands) if kind_of(node) in kinds])
@@ -93,7 +94,9 @@ class NetworkGraph:
     @cached_property
     def reads(self) -> frozenset[Node]:
         """The nodes whose values are needed, and not only their shapes."""
-        return frozenset(node for own in self.operations for node in own.arguments[own.op == OVER_ROWS :])
+        # A sum over the rows takes only the shape of its first argument.
+        values = [own.arguments[1:] if own.op == OVER_ROWS else own.arguments for own in self.operations]
+        return frozenset(node for arguments in values for node in arguments)
 
     @cached_property
     def by_layer(self) -> list[tuple[Operation, Layer | None, list[Node]]]:

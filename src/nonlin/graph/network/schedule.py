@@ -11,6 +11,7 @@ from nonlin.graph.nodes import Node, apply, substitute, walk
 from nonlin.graph.program import Operand, Program, Result
 
 _MOST_FUSED = 112  # Nodes in one program. A larger kernel would compile slowly, and run out of registers.
+_MOST_READ = 48  # Arrays that one program reads, for the same reason.
 
 
 class Operation(NamedTuple):
@@ -108,7 +109,8 @@ def _connected(members: Sequence[Node]) -> Iterator[list[Node]]:
     for node in members:
         groups[root(node)].append(node)
     for group in groups.values():
-        if len(group) <= _MOST_FUSED:
+        read = {argument for node in group for argument in node.args}.difference(group)
+        if len(group) == 1 or (len(group) <= _MOST_FUSED and len(read) <= _MOST_READ):
             yield group
         else:
             calls = collections.defaultdict[object, list[Node]](list)

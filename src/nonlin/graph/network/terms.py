@@ -1,12 +1,13 @@
 """The graph of a network's derivatives for its inputs."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from nonlin.graph.network.adjoint import pullback
 from nonlin.graph.network.graph import NetworkGraph
-from nonlin.graph.network.nodes import Kind, X, joined, operand, spread, zeros_like
+from nonlin.graph.network.nodes import PRODUCT, Kind, X, joined, operand, spread, zeros_like
 from nonlin.graph.network.streams import LAPLACIAN, Pushforward, Slopes, Stream
 from nonlin.graph.nodes import Node, walk
 
@@ -52,4 +53,8 @@ def graph_of_terms(
     results = tuple(map(result, terms))
     needed = set(walk(results))
     used = {index: column for index, column in enumerate(columns) if column in needed}
-    return TermsGraph(NetworkGraph((*network.operands, *used.values(), *seeds), results), used, is_reversed)
+    uses = collections.Counter(node.args[1] for node in needed if node.op == PRODUCT)
+    operands = (*network.operands, *used.values(), *seeds)
+    return TermsGraph(
+        NetworkGraph(operands, results, streams=max(uses.values(), default=1)), used, is_reversed
+    )

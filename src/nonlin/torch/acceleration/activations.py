@@ -1,6 +1,7 @@
 """The interceptor that sends an activation module's calls to nonlin's kernels."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -70,10 +71,13 @@ class ActivationCalls(Interceptor):
         )
         if known is None or any(guard.hooks):
             return None
+        # The sizes are forgotten when a module has changed, and so this call has not been held to the new.
         if not self.sizes and x.numel() not in self.might_gain(module, x):
             return None
         name = known.activation.name
-        if needs_gradient and not known.inplace and gains.keeps_more(name, x.dtype):
+        # In transformers, an `act` that is the module's own method is a formula of several operations.
+        is_formula = type(vars(module).get("act")) is MethodType
+        if needs_gradient and not known.inplace and (is_formula or gains.keeps_more(name, x.dtype)):
             x = x.clone()  # The model is free to overwrite its own.
         return None if (y := profiled(name, run, module, x)) is None else (y,)
 

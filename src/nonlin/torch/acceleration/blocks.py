@@ -123,7 +123,9 @@ class BlockCalls(Interceptor):
         for start, stop, run in fusion.stretches:
             for child in modules[done:start]:
                 x = child(x)
-            result = run.result(modules, x) if start == 1 or is_dense_on_cpu(x) else None
+            # The modules that have just run may have set a hook.
+            may_fuse = start == 1 or (is_dense_on_cpu(x) and not any(fusion.guard.hooks))
+            result = run.result(modules, x) if may_fuse else None
             done, x = (start, x) if result is None else (stop, result[0])
         for child in modules[done:]:
             x = child(x)

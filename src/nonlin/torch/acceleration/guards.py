@@ -16,6 +16,7 @@ from nonlin.adapters.torch.internals import CALL_OVERRIDE, HOOKS, MODULE_CALL
 
 # In an instance's own attributes, each of these would take the place of the class's, or of a parameter.
 _OVERRIDES = ("forward", MODULE_CALL, "weight", "bias")
+_CALLS = ("__call__", MODULE_CALL)  # Only nn.Module itself may define these.
 _hook_tables = operator.itemgetter(*HOOKS)
 
 
@@ -23,6 +24,8 @@ def is_patched(module: nn.Module) -> bool:
     """Whether the module's `forward`, or a function of PyTorch's which that calls, has been replaced."""
     kind = type(module)
     if any(name in vars(module) for name in _OVERRIDES):
+        return True
+    if any(name in vars(base) for base in kind.__mro__ if base is not nn.Module for name in _CALLS):
         return True
     if kind.__module__.startswith("nonlin."):
         return not _is_defined_in(kind.forward, "nonlin.torch.modules")
@@ -50,7 +53,14 @@ def _called_by(forward: Any) -> list[tuple[Any, str]]:
     code = getattr(forward, "__code__", None)
     names = code.co_names if code and not forward.__module__.startswith("nonlin.") else ()
     library = F if {"F", "functional"} & {*names} else torch
-    return [(library, name) for name in names if callable(vars(library).get(name)) and name.islower()]
+    found = [(library, name) for name in names if callable(vars(library).get(name)) and name.islower()]
+    # F.relu, for example, calls torch.relu.
+    inner = [getattr(getattr(library, name), "__code__", None) for library, name in found]
+    return found + [
+        (torch, name)
+        for (_, name), code in zip(found, inner, strict=True)
+        if code and name in code.co_names and name in vars(torch)
+    ]
 
 
 class Guard:
@@ -68,9 +78,8 @@ class Guard:
             self._states.append((position, len(state), read, read(state)))
         self.hooks = [table for position in watched for table in _hook_tables(vars(modules[position]))]
         kinds = {self._kinds[position] for position in watched}
-        self._code = [(kind, "forward") for kind in kinds] + [
-            a for kind in kinds for a in _called_by(kind.forward)
-        ]
+        self._code = [(kind, name) for kind in kinds for name in ("forward", *_CALLS)]
+        self._code += [pair for kind in kinds for pair in _called_by(kind.forward)]
         self._functions = [*starmap(getattr, self._code)]
 
     def holds(self, modules: Sequence[nn.Module]) -> bool:

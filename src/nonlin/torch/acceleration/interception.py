@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, is_grad_enabled, nn
 from torch.autograd.profiler import record_function
+from torch.compiler import is_dynamo_compiling
 
 from nonlin.adapters.torch.devices import is_ordinary
 from nonlin.adapters.torch.internals import (
@@ -21,7 +22,7 @@ from nonlin.adapters.torch.internals import (
     has_global_hooks,
     has_saved_tensor_hooks,
     is_profiling,
-    is_recording,
+    is_tracing,
 )
 from nonlin.adapters.torch.operands import PLAIN
 
@@ -46,11 +47,11 @@ class Interceptor:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()
-        if not is_recording():
+        if not is_dynamo_compiling():
             # A module that was made from another's attributes has that one's interceptor among them.
             if (caller := sys._getframe(1).f_locals.get("self")) is not module and self._is_held_by(caller):
                 self = installed(type(self), module := caller, self.options) or self
-            if len(args) == 1 and type(x := args[0]) in PLAIN and not kwargs:
+            if len(args) == 1 and type(x := args[0]) in PLAIN and not (kwargs or is_tracing()):
                 sizes = self.sizes.get(key := (x.dtype, x.requires_grad) if is_grad_enabled() else x.dtype)
                 if sizes is None:
                     sizes = self.sizes[key] = self.might_gain(module, x)

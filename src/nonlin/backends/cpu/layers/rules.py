@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nonlin.backends.cpu.layers import outer_product
 from nonlin.backends.cpu.layers.interpreter import Header
 from nonlin.backends.cpu.layers.part import evened, rounded_up
+from nonlin.backends.cpu.layers.workspace import SLOT_BYTES
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import ITEM_BYTES, Layout
 from nonlin.graph.network.graph import NetworkGraph
@@ -12,6 +13,7 @@ from nonlin.graph.network.graph import NetworkGraph
 _SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
 _NARROW = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
 BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several layers or onto the tape.
+_LEAST_BYTES = 64  # The same, at the least: one vector of the widest kind.
 FEWEST_SLAB_ROWS = 256
 CACHED_BYTES = 128 << 10  # A larger matrix is taken to come from beyond the second-level cache.
 
@@ -34,6 +36,7 @@ class Size(NamedTuple):
     weights: int
     largest: int  # The weights of the largest layer.
     widest: int  # The units of the widest batch.
+    live_units: int  # About the most that a block holds at once. Both passes of training give the same.
     row_multiplications: int
     first: Layout  # The first weight.
     is_one_layer: bool
@@ -47,10 +50,24 @@ class Size(NamedTuple):
         return min(self.first.shape) > 1 and abs(self.first.strides[0]) < abs(self.first.strides[1])
 
 
+def _is_training(graph: NetworkGraph) -> bool:
+    return bool(graph.keeps or graph.given or graph.totals)
+
+
+def live_units(graph: NetworkGraph, units: int) -> int:
+    """For a layer of so many units. A stream has sums, values and slopes, and in training gradients too."""
+    return 0 if graph.layer else graph.streams * units * (6 if _is_training(graph) else 3)
+
+
+def _block_bytes(size: Size) -> int:
+    """With many streams a block has fewer rows, so that it fits in the workspace."""
+    return min(BLOCK_BYTES, SLOT_BYTES // (size.live_units or 1) // _LEAST_BYTES * _LEAST_BYTES)
+
+
 def is_one_script(graph: NetworkGraph, size: Size, rows: int) -> bool:
     """Whether each block of rows should go through the whole graph."""
-    if graph.keeps or graph.given or graph.totals:
-        return size.is_small and size.widest <= _WIDEST_IN_TRAINING
+    if _is_training(graph):
+        return size.is_small and size.widest <= _WIDEST_IN_TRAINING and _block_bytes(size) >= _LEAST_BYTES
     return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows not in _ROWS_TO_SHARE)
 
 
@@ -73,7 +90,7 @@ def tiling(
 ) -> Header:
     """`units` is 0 unless the graph is one layer, whose units can then be shared among tiles too."""
     few = has_few_rows(size, lanes, rows)
-    height = rows if few else _block_rows(target, lanes, rows, BLOCK_BYTES)
+    height = rows if few else _block_rows(target, lanes, rows, _block_bytes(size) or _LEAST_BYTES)
     padding = 1 if few else lanes
     if has_totals:
         fewest = 256 if size.weights < _WORTH_SHORT_TILES else 96

@@ -60,6 +60,7 @@ class Script:
             weights=sum(math.prod(own.shape) for own in weights),
             largest=max(math.prod(own.shape) for own in weights),
             widest=max(self.widths.values()),
+            live_units=rules.live_units(graph, max(own.shape[0] for own in weights)),
             first=weights[0],
             is_one_layer=graph.layer is not None,
             row_multiplications=sum(self._multiplications(own.op, own.arguments) for own in products),
