@@ -184,6 +184,8 @@ def test_a_module_made_from_anothers_attributes_runs_itself(duplicate, then, kee
         ),
         *((F, name) for name in ("linear", "gelu", "dropout", "silu")),
         (torch, "tanh"),
+        (nn.Linear, "__call__"),
+        (nn.Tanh, "_call_impl"),
     ],
 )
 def test_patched_code_is_called(owner, name, before):
@@ -198,6 +200,14 @@ def test_patched_code_is_called(owner, name, before):
     ):
         assert_close((nt.accelerate(fast) if before else fast)(x), model(x))
     assert_close(fast(x), model(x))
+
+
+def test_what_a_function_of_pytorchs_calls_may_be_patched():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(5, 3)
+    fast = nt.accelerate(copy.deepcopy(model))
+    fast(x)
+    with mock.patch.object(torch, "relu", torch.cos):
+        assert_close(fast(x), model(x))
 
 
 def test_a_foreign_module_that_holds_another_function():
