@@ -2,6 +2,7 @@
 
 import ctypes
 import datetime
+import importlib.util
 import os
 import platform
 import re
@@ -32,6 +33,10 @@ def prepare(threads, path):
         os.environ[name] = str(threads)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    if importlib.util.find_spec("torch"):
+        # OpenMP counts the CPUs as it loads. If it saw fewer than a later case's threads, these would sleep
+        # between operations, and PyTorch would seem several times slower than it is.
+        importlib.import_module("torch")
     if hasattr(os, "sched_setaffinity"):
         # Holds even a library that ignores its thread setting. CPU 0 tends to serve interrupts.
         os.sched_setaffinity(0, ALL_CPUS[-threads:])

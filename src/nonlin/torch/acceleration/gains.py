@@ -118,6 +118,8 @@ RULES: Sequence[Rule] = (
         lambda p, target: p.has_16_bits and has_quick_16_bit_product(p.dtype),
         lambda p, target: range(p.enough_rows, rivals.ROWS_FOR_MATRIX_INSTRUCTIONS),
     ),
+    # A narrow layer alone gains little in training, and loses more if its gradient is differentiated again.
+    Rule(lambda p, target: len(p.shapes) == 1 and p.is_narrow and p.is_training and not p.has_16_bits),
     # One call takes the place of many. In training, three layers only just repay an autograd Function.
     Rule(
         lambda p, target: p.is_narrow and len(p.shapes) > 1 + p.is_training,
