@@ -47,6 +47,8 @@ class Call:
         (Call(((300, 300),), 64), {"Zen 5"}),
         (Call(((64, 64),), 10), set()),
         (Call(NARROW, 1), ON_X86),
+        (Call(NARROW[:2], 1), set()),
+        (Call(((64, 64),), 8000, training=True), set()),
         (Call(NARROW, 2000, training=True), ON_X86),
         (Call(NARROW, 2000, training=True, input_gradient=True), set()),
     ],

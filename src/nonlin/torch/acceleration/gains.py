@@ -120,10 +120,10 @@ RULES: Sequence[Rule] = (
     ),
     # A narrow layer alone gains little in training, and loses more if its gradient is differentiated again.
     Rule(lambda p, target: len(p.shapes) == 1 and p.is_narrow and p.is_training and not p.has_16_bits),
-    # One call takes the place of many. In training, three layers only just repay an autograd Function.
+    # One call takes the place of many. Two layers, or three in training, do not repay it on a few rows.
     Rule(
         lambda p, target: p.is_narrow and len(p.shapes) > 1 + p.is_training,
-        lambda p, target: range(16 if p.is_training and len(p.shapes) == 3 else 1, MOST),
+        lambda p, target: range(16 if len(p.shapes) == 2 + p.is_training else 1, MOST),
     ),
     # PyTorch's product is far from the processor's limit in these three cases only.
     Rule(lambda p, target: p.has_16_bits, lambda p, target: range(p.enough_rows, MOST)),
