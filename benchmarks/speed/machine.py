@@ -21,6 +21,8 @@ AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO's, and that of PyTorch's oneDNN kernels.
+    # torch.compile's cache does not tell vector widths apart, and code for another width corrupts memory.
+    "TORCHINDUCTOR_CACHE_DIR": str(Path(__file__).parents[2] / "build" / "inductor-avx2"),
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
