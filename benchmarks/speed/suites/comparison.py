@@ -19,9 +19,16 @@ def run(options):
     from nonlin.comparison import folds, loading, metrics, trial
     from nonlin.comparison.learners import mlp, training
 
+    class PeerClassifier(MLPClassifier):
+        @property
+        def network_(self):
+            """The experiment diagnoses each trained network."""
+            names = [self.activation.replace("logistic", "sigmoid")] * (len(self.coefs_) - 1) + [None]
+            return nonlin.Network(list(zip([w.T for w in self.coefs_], self.intercepts_, names, strict=True)))
+
     class PeerNetwork(mlp.Perceptron):
         def estimator(self, activation, classifies, **settings):
-            return MLPClassifier(activation=PEER_NAMES[activation.name], **settings)
+            return PeerClassifier(activation=PEER_NAMES[activation.name], **settings)
 
     data = loading.load("digits")
     splits, _ = folds.make_folds(data, None, 0)
