@@ -1,5 +1,6 @@
 """The experiment behind `nonlin compare digits`, on nonlin's MLP and on scikit-learn's."""
 
+import statistics
 import time
 
 from ..results import NONLIN, Result, Timing
@@ -20,6 +21,8 @@ def run(options):
     from nonlin.comparison.learners import mlp, training
 
     class PeerClassifier(MLPClassifier):
+        activations_ = ()  # It learns no parameter of theirs.
+
         @property
         def network_(self):
             """The experiment diagnoses each trained network."""
@@ -47,8 +50,9 @@ def run(options):
                 trial.run_trial(experiment, (i, fold))[1].scores[0] for i in range(len(activations))
             ]
             samples[name].append(time.perf_counter() - start)
-    gap = max(abs(ours - theirs) for ours, theirs in zip(*scores.values(), strict=True))
-    wrong = {NONLIN: f"an accuracy is {gap:.3f} from the peer's"} if gap > 0.03 else {}
+    # At the highest learning rate, rounding alone can send one fit another way.
+    gap = statistics.median(abs(ours - theirs) for ours, theirs in zip(*scores.values(), strict=True))
+    wrong = {NONLIN: f"half the accuracies are {gap:.3f} or more from the peer's"} if gap > 0.005 else {}
     times = {name: Timing.of(seconds) for name, seconds in samples.items()}
     yield Result("comparison", "one fold", "digits", "float32", len(data.y), "s", times, wrong)
 
