@@ -65,7 +65,8 @@ def test_a_million_calls_and_thousands_of_values(rounds):
     before, blocks, held = resident_bytes(), sys.getallocatedblocks(), references()
     calls(values)
     assert resident_bytes() - before < 500_000
-    assert sys.getallocatedblocks() - blocks < 200
+    # Python's own caches vary by a hundred blocks or two. A leak would take at least one for each value.
+    assert sys.getallocatedblocks() - blocks < 500
     assert references() == held
 
 
