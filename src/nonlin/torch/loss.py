@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nonlin.adapters.torch.operands import is_autocast
 from nonlin.catalogue.losses import cross_entropy
 
 _DEFAULTS = dict(cross_entropy.params)
@@ -64,12 +65,7 @@ def reduced_loss(
     elif reduction == "mean":
         loss = loss.mean() if soft else loss.sum() / shares.sum()
     dtype = torch.promote_types(logits.dtype, target.dtype) if soft else logits.dtype
-    return loss.to(dtype) if dtype in (torch.float16, torch.bfloat16) and not _is_autocast(logits) else loss
-
-
-def _is_autocast(logits: Tensor) -> bool:
-    device = logits.device.type
-    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return loss.to(dtype) if dtype in (torch.float16, torch.bfloat16) and not is_autocast(logits) else loss
 
 
 def _losses(logits: Tensor, labels: Tensor, axis: int, **params: Any) -> Tensor:

@@ -186,5 +186,4 @@ def _script(graph: NetworkGraph, layouts: Layouts, dtype: str, target: Target) -
 def _treats_rows_alike(graph: NetworkGraph, operands: Arrays) -> bool:
     """Whether any rows can be run on their own, to give the same rows of the results."""
     parameters = (operands[index] for index in graph.parameters)
-    is_training = graph.keeps or graph.given or graph.totals
-    return not is_training and all(len(getattr(a, "shape", ())) < 2 for a in parameters)
+    return not graph.is_training and all(len(getattr(a, "shape", ())) < 2 for a in parameters)

@@ -17,7 +17,7 @@ from nonlin.adapters.numpy.layers import dense_array
 from nonlin.adapters.torch import cpu, internals
 from nonlin.adapters.torch.devices import is_dense_on_cpu, kernels_for
 from nonlin.adapters.torch.internals import is_transformed, is_watched
-from nonlin.adapters.torch.operands import PLAIN, RESHAPING, check_dense, layout_of, name_of
+from nonlin.adapters.torch.operands import PLAIN, RESHAPING, check_dense, is_autocast, layout_of, name_of
 from nonlin.backends.cpu.layers import rivals
 from nonlin.backends.cpu.layers.rules import Size
 from nonlin.backends.cpu.layers.tape import TAPE
@@ -88,7 +88,7 @@ class TensorLayers(KernelLayers):
             return torch.from_numpy(np.array(array)).to(like.device, like.dtype)
         # Under autocast, a float keeps the dtype that PyTorch has chosen for it.
         is_settled = array.dtype is like.dtype or (
-            array.is_floating_point() and _is_autocast(like) and array.dtype is not torch.float64
+            array.is_floating_point() and is_autocast(like) and array.dtype is not torch.float64
         )
         return array if is_settled else array.to(like.dtype)
 
@@ -152,11 +152,6 @@ class TensorLayers(KernelLayers):
         ):
             return _apply(graph, self.evenly_spaced(operands[0]), *operands[1:])  # type: ignore[no-any-return]
         return self.run(graph, operands)
-
-
-def _is_autocast(like: Tensor) -> bool:
-    kind = like.device.type
-    return torch.amp.is_autocast_available(kind) and is_autocast_enabled(kind)
 
 
 LAYERS = TensorLayers()

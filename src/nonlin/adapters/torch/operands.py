@@ -45,6 +45,12 @@ def halves_of(x: Tensor, halves: Halves) -> tuple[Tensor, Tensor]:
     return (first, second) if halves.gate_first else (second, first)
 
 
+def is_autocast(a: Tensor) -> bool:
+    """Whether autocast is on for this tensor's kind of device."""
+    kind = a.device.type
+    return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
 def layout_of(a: Tensor) -> Layout:
     return _layout(a.shape, a.stride(), a.dtype)
 

@@ -82,6 +82,11 @@ class NetworkGraph:
         return tuple([node for node in self.results if node.op == OVER_ROWS])
 
     @cached_property
+    def is_training(self) -> bool:
+        """Whether it is a pass of training, or a whole step."""
+        return bool(self.keeps or self.given or self.totals)
+
+    @cached_property
     def repeats(self) -> list[int]:
         """The positions of results that are there twice, or are kept too. Each needs an array of its own."""
         counts = collections.Counter((*self.results, *self.keeps))

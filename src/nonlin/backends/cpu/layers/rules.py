@@ -50,13 +50,9 @@ class Size(NamedTuple):
         return min(self.first.shape) > 1 and abs(self.first.strides[0]) < abs(self.first.strides[1])
 
 
-def _is_training(graph: NetworkGraph) -> bool:
-    return bool(graph.keeps or graph.given or graph.totals)
-
-
 def live_units(graph: NetworkGraph, units: int) -> int:
     """For a layer of so many units. A stream has sums, values and slopes, and in training gradients too."""
-    return 0 if graph.layer else graph.streams * units * (6 if _is_training(graph) else 3)
+    return 0 if graph.layer else graph.streams * units * (6 if graph.is_training else 3)
 
 
 def _block_bytes(size: Size) -> int:
@@ -66,7 +62,7 @@ def _block_bytes(size: Size) -> int:
 
 def is_one_script(graph: NetworkGraph, size: Size, rows: int) -> bool:
     """Whether each block of rows should go through the whole graph."""
-    if _is_training(graph):
+    if graph.is_training:
         return size.is_small and size.widest <= _WIDEST_IN_TRAINING and _block_bytes(size) >= _LEAST_BYTES
     return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows not in _ROWS_TO_SHARE)
 
