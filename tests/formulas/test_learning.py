@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import sys
 
+import numpy as np
 import pytest
 
 import nonlin
@@ -58,3 +60,13 @@ def test_marks_are_kept_by_every_copy(marked):
 def test_what_cannot_be_learned(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_a_config_takes_a_tensor_and_a_numpy_seed_without_keras(monkeypatch):
+    import torch
+
+    monkeypatch.setitem(sys.modules, "keras", None)
+    beta = torch.tensor([0.5, 2.0], dtype=torch.bfloat16, requires_grad=True)
+    assert to_config(nonlin.swish.with_params(beta=beta))["params"] == {"beta": [0.5, 2.0]}
+    seed = to_config(nonlin.rrelu.with_params(rng=np.int64(3)))["params"]["rng"]
+    assert seed == 3 and type(seed) is int

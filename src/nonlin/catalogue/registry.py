@@ -26,7 +26,7 @@ def _folded(name: str) -> str:
 def _register(kind: type[_A], function: Callable[..., Any], aliases: tuple[str, ...], **options: Any) -> _A:
     name = function.__name__
     formula = (LossFormula if kind is Loss else BuiltInFormula)(function, **options)
-    made = _BUILT_IN[name] = kind(formula, None, (get, (name,)))
+    made = _BUILT_IN[name] = kind(formula)
     made.__module__ = "nonlin"
     _ALIASES.update(dict.fromkeys(map(_folded, (name, *aliases)), name))
     return made

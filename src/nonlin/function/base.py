@@ -16,8 +16,8 @@ from nonlin.adapters.dispatch import ADAPTER_OF_TYPE, adapter_for, is_recorded, 
 from nonlin.adapters.numpy.shortcut import new_shortcut
 from nonlin.adapters.recording import BY_KEY, Origin, Recordable
 from nonlin.backends.launches import LAUNCHES
-from nonlin.function import config, export, layers
-from nonlin.function.formula import Formula, is_choice
+from nonlin.function import config, export, layers, pickling
+from nonlin.function.formula import BuiltInFormula, Formula, is_choice
 from nonlin.function.parameters import Parameterised
 from nonlin.function.variant import parameter_key
 from nonlin.function.vectors import operand_names, stacked
@@ -60,18 +60,16 @@ class Activation(Parameterised, Recordable):
         self,
         formula: Formula,
         overrides: Mapping[str, Any] | None = None,
-        origin: tuple[Callable[..., Any], tuple[Any, ...]] | None = None,
         source: Activation | None = None,
         learned: tuple[str, ...] = (),
     ) -> None:
         super().__init__(formula, overrides)
         self.learned = learned  # The parameters that `learning` has marked.
-        self._origin = origin  # How to get it back without its graph, if there is a way.
         self.__name__ = self.__qualname__ = formula.name
         self.__doc__ = formula.doc
         self._source = source  # What `with_params` made it from, which shares its key.
         if source is None:
-            built_in = origin is not None and origin[1] == (self.name,)
+            built_in = isinstance(formula, BuiltInFormula)
             self._key: str = self.name if built_in else f"{self.name}:{uuid.uuid4().hex}"
             BY_KEY.setdefault(self._key, self)
         else:
@@ -107,7 +105,7 @@ class Activation(Parameterised, Recordable):
 
     def _changed(self, params: Mapping[str, Any], learned: tuple[str, ...]) -> Self:
         overrides = {**self._overrides, **params}
-        return type(self)(self._formula, overrides, self._origin, self._source or self, learned)
+        return type(self)(self._formula, overrides, self._source or self, learned)
 
     def _run(
         self,
@@ -241,8 +239,7 @@ class Activation(Parameterised, Recordable):
         return type(self), self._formula, frozenset(self.learned), tuple(settings)
 
     def __eq__(self, other: object) -> bool:
-        """The same formula with the same parameters. JAX traces again for a static argument that is not
-        equal."""
+        """The same formula with the same parameters, so that JAX does not trace an equal one again."""
         return self is other or (isinstance(other, Activation) and self._identity == other._identity)
 
     def __hash__(self) -> int:
@@ -260,15 +257,7 @@ class Activation(Parameterised, Recordable):
     from_config = staticmethod(config.from_config)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.learned:
-            return Activation.learning, (self._changed({}, ()), self.learned)
-        return self._recipe()
-
-    def _recipe(self) -> tuple[Any, ...]:
-        """A function and its arguments, which rebuild this one without the marks of `learning`."""
-        if self._origin is None:
-            return type(self), (self._formula.stored(self._settings), self._overrides)
-        return (_with_params, (self._origin, self._overrides)) if self._overrides else self._origin
+        return pickling.reduced(self)
 
     def __deepcopy__(self, memo: Any) -> Self:
         plain = all(
@@ -276,9 +265,7 @@ class Activation(Parameterised, Recordable):
         )
         if plain:
             return self
-        return type(self)(
-            self._formula, copy.deepcopy(self._overrides, memo), self._origin, None, self.learned
-        )
+        return type(self)(self._formula, copy.deepcopy(self._overrides, memo), learned=self.learned)
 
     def __copy__(self) -> Self:
         return self
@@ -287,5 +274,6 @@ class Activation(Parameterised, Recordable):
 def _with_params(
     origin: tuple[Callable[..., Activation], tuple[Any, ...]], overrides: dict[str, Any]
 ) -> Activation:
+    """What the pickles of earlier releases call."""
     rebuild, arguments = origin
     return rebuild(*arguments).with_params(**overrides)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, ParamSpec, overload
 
@@ -12,13 +11,10 @@ import numpy as np
 
 from nonlin.adapters.dispatch import unrecorded
 from nonlin.function.base import Activation, Array, Floats, Listed
-from nonlin.function.formula import Formula
+from nonlin.function.parameters import is_integer
 from nonlin.function.shaped import Shaped
 from nonlin.function.shaping import DEEPEST, Curve, Leak, shape_for
-from nonlin.function.trace import Trace, X, parameter, trace_of
-from nonlin.function.variant import Variant
-from nonlin.graph import primitives as p
-from nonlin.graph.tracing import Traced
+from nonlin.function.surrogate import WithSurrogate
 
 P = ParamSpec("P")
 
@@ -55,7 +51,7 @@ class Elementwise(Activation, Generic[P]):
         """The derivative of the given order with respect to x."""
         if type(order) is int and order == 1:
             return self._run(_FIRST_DERIVATIVE, (x,), params, out)
-        if isinstance(order, bool) or not isinstance(order, numbers.Integral):
+        if not is_integer(order):
             raise TypeError(f"order must be an integer, not {order!r}")
         if not 0 <= order <= HIGHEST_ORDER:
             raise ValueError(f"order must be from 0 to {HIGHEST_ORDER}, not {order}")
@@ -103,23 +99,8 @@ class Elementwise(Activation, Generic[P]):
         """This function's values, with the derivatives of another at x - threshold."""
         if not isinstance(surrogate, Elementwise):
             raise TypeError(f"the surrogate must be an elementwise Activation, not {surrogate!r}")
-        plain: Elementwise[P] = Elementwise(self._formula, None, self._origin)
-        origin = (Elementwise.with_surrogate, (plain, surrogate))
-        combined: Elementwise[P] = Elementwise(_WithSurrogate(self._formula, surrogate), None, origin)
+        combined: Elementwise[P] = Elementwise(WithSurrogate(self._source or self, surrogate))
         return combined.with_params(**self._overrides).learning(self.learned)
-
-    def _recipe(self) -> tuple[Any, ...]:
-        formula = self._formula
-        if isinstance(formula, Shaped) and formula.choices(self._settings) != formula.choices(
-            formula.defaults
-        ):
-            # The original's pickle would lack the graph that these settings select.
-            return Elementwise, (formula.stored(self._settings), self._overrides)
-        if self._origin is None or not isinstance(formula, _WithSurrogate):
-            return super()._recipe()
-        # The settings go with the plain function, whose pickle then has the graphs that they select.
-        rebuild, (plain, surrogate) = self._origin
-        return rebuild, (plain.with_params(**self._overrides), surrogate)
 
     def for_depth(self, depth: int) -> Elementwise[P]:
         """This function, shifted and scaled so that a plain network with `depth` layers of it can train.
@@ -131,13 +112,13 @@ class Elementwise(Activation, Generic[P]):
 
     @unrecorded
     def _for_depth(self, *, depth: int) -> Elementwise[P]:
-        if isinstance(depth, bool) or not isinstance(depth, numbers.Integral):
+        if not is_integer(depth):
             raise TypeError(f"depth must be an integer, the number of hidden layers, not {depth!r}")
         if not 1 <= depth <= DEEPEST:
             raise ValueError(f"depth must be from 1 to {DEEPEST:,}, not {depth}")
         own = dict(self._overrides)
         options = {name: own.pop(name) for name in self._options if name in own}
-        original: Elementwise[P] = Elementwise(self._formula, own, self._origin, self._source or self)
+        original: Elementwise[P] = Elementwise(self._formula, own, self._source or self)
         try:
             made = original._shaped(int(depth), shape_for(original, int(depth)))
         except ValueError as reason:
@@ -145,7 +126,7 @@ class Elementwise(Activation, Generic[P]):
         return (made.with_params(**options) if options else made).learning(self.learned)
 
     def _shaped(self, depth: int, shape: Curve | Leak) -> Elementwise[P]:
-        """Pickles and Keras files call this, with the constants that they hold."""
+        """Loading calls this too, with the constants that were stored."""
         return _one_for(Shaped(self, depth, shape))
 
     @unrecorded
@@ -170,25 +151,4 @@ class Elementwise(Activation, Generic[P]):
 
 @functools.lru_cache(maxsize=64)  # The layers of a network then share their programs.
 def _one_for(formula: Shaped) -> Elementwise[Any]:
-    return Elementwise(formula, None, (Elementwise._shaped, (formula.original, formula.depth, formula.shape)))
-
-
-class _WithSurrogate(Formula):
-    def __init__(self, base: Formula, surrogate: Elementwise[...]) -> None:
-        super().__init__(f"{base.name}.with_surrogate({surrogate!r})", base.doc)
-        self.base, self.surrogate = base, surrogate
-        self.defaults, self.supplied, self.vectors = base.defaults, base.supplied, base.vectors
-        self.built_in, self.check = base.built_in, base.check
-
-    def _new_trace(self, chosen: dict[str, Any]) -> Trace:
-        shifted = "threshold" in self.defaults and "threshold" not in chosen
-        own = self.base.trace(chosen)
-        lent = trace_of(self.surrogate(Traced(X - parameter("threshold") if shifted else X)))
-        return own._replace(
-            graph=p.derived_as(own.graph, lent.graph), written=p.derived_as(own.written, lent.written)
-        )
-
-    def _new_variant(
-        self, settings: Mapping[str, Any], numeric: list[str], rowwise: bool, masked: bool
-    ) -> Variant:
-        return Variant(self.trace(settings), numeric)
+    return Elementwise(formula)

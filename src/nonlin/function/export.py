@@ -8,6 +8,7 @@ import numpy as np
 
 from nonlin.adapters.c import names
 from nonlin.adapters.c.header import Header
+from nonlin.function.parameters import as_ndarray
 from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program
 
@@ -27,9 +28,9 @@ def write_layers(writer: Any, layers: Sequence[Any], x: str) -> str:
     """Adds the layers to an ONNX Writer, and returns the name of their result."""
     for weight, bias, activation in layers:
         # With this layout and a separate bias, runtimes and quantisers recognise a dense layer.
-        x = writer.node("MatMul", x, writer.constant(_as_array(weight).T, stem="weight"))
+        x = writer.node("MatMul", x, writer.constant(as_ndarray(weight).T, stem="weight"))
         if bias is not None:
-            x = writer.node("Add", x, writer.constant(_as_array(bias), stem="bias"))
+            x = writer.node("Add", x, writer.constant(as_ndarray(bias), stem="bias"))
         program, values = _program(activation, "value")
         if program.name != "identity":
             x = writer.program(program, x, values)
@@ -42,7 +43,7 @@ def function_to_c(activation: Any, name: str | None, dtype: Any) -> str:
         raise TypeError(f"{activation.name} is not elementwise, so it is no C function of one number{advice}")
     header = _new_header(name, activation.name, dtype)
     for parameter, value in activation._binding.numbers.items():
-        if _as_array(value).size != 1:
+        if as_ndarray(value).size != 1:
             raise ValueError(
                 f"{parameter} of {activation.name} is an array, but a C function of one number needs one "
                 "value: choose one with with_params, or export a Network, whose units may each have their own"
@@ -57,7 +58,7 @@ def network_to_c(layers: Sequence[Any], name: str | None, dtype: Any) -> str:
     header = _new_header(name, "network", dtype_of(layers) if dtype is None else dtype)
     widths = [layers[0].weight.shape[1]]
     for number, (weight, bias, activation) in enumerate(layers):
-        weight, bias = _as_array(weight), None if bias is None else _as_array(bias)
+        weight, bias = as_ndarray(weight), None if bias is None else as_ndarray(bias)
         program, values = _program(activation, "value")
         if not weight.size:
             raise ValueError(f"layer {number} has no weights, and C has no empty arrays")
@@ -76,7 +77,7 @@ def network_to_c(layers: Sequence[Any], name: str | None, dtype: Any) -> str:
 
 def dtype_of(layers: Sequence[Any]) -> type[np.floating]:
     arrays = [a for layer in layers for a in (layer.weight, layer.bias) if a is not None]
-    return np.float64 if any(_as_array(a).dtype == np.float64 for a in arrays) else np.float32
+    return np.float64 if any(as_ndarray(a).dtype == np.float64 for a in arrays) else np.float32
 
 
 def _new_header(name: str | None, default_name: str, dtype: Any) -> Header:
@@ -91,7 +92,7 @@ def _program(activation: Any, *method: Any) -> tuple[Program, list[Any]]:
     variant, _, values, _ = activation._binding
     if variant.random:
         raise ValueError(f"{activation.name} draws random numbers, which an export cannot do")
-    return variant[method], list(map(_as_array, values))
+    return variant[method], list(map(as_ndarray, values))
 
 
 def _title(activation: Any) -> str:
@@ -99,11 +100,3 @@ def _title(activation: Any) -> str:
     plain = {key: v for key, v in activation.params.items() if isinstance(v, float | str | bool | tuple)}
     settings = ", ".join(f"{key}={value!r}" for key, value in plain.items())
     return f"{activation.name} with {settings}" if settings else str(activation.name)
-
-
-def _as_array(array: Any) -> Any:
-    """From any library and device. NumPy cannot take PyTorch's bfloat16."""
-    if hasattr(array, "detach"):
-        array = array.detach().cpu()
-        array = array.float() if array.is_floating_point() and array.element_size() < 4 else array
-    return np.asarray(array)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -136,9 +136,11 @@ class Formula:
                 traces[self.choices(switched)] = self.trace(switched)
         return traces
 
-    def stored(self, settings: Mapping[str, Any]) -> Formula:
-        """A copy that holds graphs in place of the function, and so pickles without its source."""
-        traces = self._trace_ahead(self.defaults) | self._trace_ahead(settings)
+    def stored(self, uses: Iterable[Mapping[str, Any]]) -> Formula:
+        """A copy that pickles without its source. It holds the graphs for the defaults and these settings."""
+        traces = self._trace_ahead(self.defaults)
+        for settings in uses:
+            traces |= self._trace_ahead(self.defaults | dict(settings))
         return StoredFormula(self.name, self.doc, self.defaults, traces, self.vectors)
 
 
@@ -342,7 +344,7 @@ class StoredFormula(Formula):
             "choose such parameters through with_params before pickling"
         )
 
-    def stored(self, settings: Mapping[str, Any]) -> Formula:
+    def stored(self, uses: Iterable[Mapping[str, Any]]) -> Formula:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nonlin.function.base import Activation
 from nonlin.function.formula import is_choice
+from nonlin.function.parameters import is_integer
 from nonlin.function.vectors import length_of
 
 Shape: TypeAlias = tuple[int, ...]
@@ -47,16 +48,12 @@ def configured(
     activation = (activation.with_params(**params) if params else activation).learning(learn or ())
     if channels is None:
         return Learning(activation, {}, 1)
-    if not _is_integer(channels) or channels < 1:
+    if not is_integer(channels) or channels < 1:
         raise ValueError(f"channels must be a positive integer, not {channels!r}")
     dim = activation.params["axis"] if has_axis else 1 if dim is None else dim
-    if channels > 1 and not _is_integer(dim):
+    if channels > 1 and not is_integer(dim):
         raise TypeError(f"channels lie along one axis, so dim must be an integer, not {dim!r}")
     return Learning(activation, _per_channel(activation, int(channels)), int(dim) if channels > 1 else 0)
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def _per_channel(activation: Activation, channels: int) -> dict[str, Shape]:

@@ -49,6 +49,19 @@ def nearest(name: str, known: list[str]) -> str:
     )
 
 
+def is_integer(value: Any) -> bool:
+    """Python's or NumPy's, and not a bool."""
+    return type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))
+
+
+def as_ndarray(array: Any) -> Any:
+    """From any library and device. NumPy cannot take PyTorch's bfloat16."""
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        array = array.float() if array.is_floating_point() and array.element_size() < 4 else array
+    return np.asarray(array)
+
+
 class _DefaultBinding:
     """The binding of a call without keywords. It is cached, unless it holds parts of a live vector."""
 
@@ -113,7 +126,7 @@ class Parameterised:
                 raise ValueError(f"{self.name} cannot learn {name}={value!r}, which is not a number")
 
     def _checked_axis(self, value: Any) -> Any:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        if not is_integer(value):
             raise TypeError(f"axis must be one integer, not {value!r}")
         return int(value)
 

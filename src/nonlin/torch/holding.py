@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from nonlin.function import Activation
 from nonlin.function.learning import Learning, Shape, along_channels, shown, with_values
+from nonlin.function.parameters import as_ndarray
 from nonlin.torch.starting import Starter
 
 
@@ -111,7 +112,7 @@ class Holder(Starter):
 
         `channel` picks one channel's values. Without it, the channels lie along the input's last axis.
         """
-        values = {name: _as_array(getattr(self, name)) for name in self._held}
+        values = {name: as_ndarray(getattr(self, name)).astype(float) for name in self._held}
         return with_values(self._function_without_tensors(), values, self._per_channel, channel)
 
     def _learning_repr(self) -> list[str]:
@@ -121,9 +122,5 @@ class Holder(Starter):
         for name in self.learn:
             # A tensor that is sharded, traced or on the meta device has no values at hand.
             if type(tensor := getattr(self, name)) is nn.Parameter and not tensor.is_meta:
-                parts.append(f"{name}={shown(_as_array(tensor))}")
+                parts.append(f"{name}={shown(as_ndarray(tensor).astype(float))}")
         return parts
-
-
-def _as_array(tensor: Tensor) -> Any:
-    return tensor.detach().cpu().double().numpy().copy()

@@ -1,7 +1,10 @@
-"""An Activation as plain data. A built-in one is a name, and a user's own is the graph of its formula."""
+"""An Activation in a .nonlin file: its description, unless it has a user's formula.
+
+The file must load without that formula's source, and may come from anyone. So it then holds the one graph
+that predicts, and each step is checked when it is read.
+"""
 
 import itertools
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,20 +32,26 @@ Value = bool | int | float | str | tuple[float, ...] | None
 @dataclass(frozen=True)
 class StoredActivation:
     name: str
-    built_in: dict[str, Any] | None = None  # As Keras stores it.
+    built_in: dict[str, Any] | None = None  # Its description, as `function/config.py` writes it.
     graph: list[tuple[str, tuple[int, ...], Value]] = field(default_factory=list)
     params: dict[str, float | list[float]] = field(default_factory=dict)
     tests_nan: bool = False
 
     @classmethod
     def of(cls, activation: Activation) -> "StoredActivation":
-        variant, numbers, *_ = activation._binding
+        numbers = activation._binding.numbers
         if lost := [name for name, value in numbers.items() if np.isnan(np.asarray(value, float)).any()]:
             raise ValueError(f"the parameter {lost[0]!r} of {activation.name} is NaN")
-        if activation._formula.built_in and '"fingerprint":' not in json.dumps(
-            found := config.to_config(activation)
-        ):
-            return cls(activation.name, found)
+        described = config.to_config(activation)
+        return (
+            cls._as_graph(activation)
+            if config.needs_definition(described)
+            else cls(activation.name, described)
+        )
+
+    @classmethod
+    def _as_graph(cls, activation: Activation) -> "StoredActivation":
+        variant, numbers, *_ = activation._binding
         used = [node.value for node in walk([variant.graph]) if node.op == "param"]
         spare = (name for index in itertools.count() if (name := f"_{index}") not in used)
         names = {name: name if _is_plain(name) else next(spare) for name in used}
