@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nonlin.adapters import operators
 from nonlin.adapters.staging.step import Step
 from nonlin.adapters.tensorflow import forms
 from nonlin.adapters.tensorflow.operations import operations_for
@@ -20,68 +21,26 @@ from nonlin.graph.precision import Precision
 
 Numbers = tuple[float | None, ...]  # For each parameter, its value if it is one number that is known already.
 
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
 
 def numbers_of(step: Step, operands: Sequence[Any]) -> Numbers:
+    pairs = [*zip(step.program.leaves, operands, strict=True)][len(step.program.inputs) :]
     return tuple(
         float(a) if isinstance(a, np.ndarray) and not a.ndim and not leaf.is_condition else None
-        for leaf, a in zip(
-            step.program.leaves[len(step.program.inputs) :], operands[len(step.program.inputs) :], strict=True
-        )
+        for leaf, a in pairs
     )
 
 
 def standard_operator(step: Step, numbers: Numbers) -> Callable[..., Any] | None:
     """The step in terms of an operator that TFLite has, if plain operations would not lead it there."""
-    if len(step.program.inputs) > 1:  # A gated product has its gate's name.
+    program = step.program
+    if len(program.inputs) > 1:  # A gated product has its gate's name.
         return None
-    match step.program.name, numbers:
-        case "elu", (1.0,):
-            return lambda x, alpha: tf.nn.elu(x)
-        case "celu", (float(alpha),) if alpha > 0:
-            return lambda x, _: alpha * tf.nn.elu(x / alpha)
-        case "selu", ():
-            return lambda x: _SELU_SCALE * (_SELU_ALPHA * tf.nn.elu(x) - (_SELU_ALPHA - 1) * tf.nn.relu(x))
-        case "gelu_tanh", ():
-            return lambda x: tf.nn.gelu(x, approximate=True)
-        case "hard_swish", ():
-            return lambda x: x * tf.nn.relu6(x + 3) * (1 / 6)
-        case (("leaky_relu" | "prelu"), (float(slope),)):
-            return lambda x, _: tf.nn.leaky_relu(x, slope)
-        case "sine", (float(w0),):
-            return lambda x, _: tf.sin(w0 * x)
-        case "golu", ():  # Below the bound the gate is under 1e-7.
-            return lambda x: x * tf.exp(-tf.exp(tf.minimum(-x, 2.8)))
-        case "telu", ():  # Above the bound the gate rounds to 1.
-            return lambda x: x * tf.tanh(tf.exp(-tf.maximum(-x, -2.2)))
-        case "maxout", ():
-            return lambda x: tf.reduce_max(x, step.axis, keepdims=True)
-        case "squash", ():
-            return functools.partial(_squash, axis=step.axis)
-        case "softmax", ():
-            return lambda x: tf.nn.softmax(x, step.axis)
-        case "softmax", (None,):
-            return functools.partial(_masked_softmax, axis=step.axis)
-        case "log_softmax", ():
-            return lambda x: tf.nn.log_softmax(x, step.axis)
-        case "logsumexp", ():
-            return lambda x: tf.reduce_logsumexp(x, step.axis, keepdims=True)
-        case "hardmax", () if step.axis == -1:
-            return _hardmax
-    return None
-
-
-def _hardmax(x: Any) -> Any:
-    """Not by one_hot or a cast, to which the quantiser gives a wrong scale."""
-    first = tf.expand_dims(tf.argmax(x, -1, tf.int32), -1)
-    return tf.where(tf.equal(tf.range(tf.shape(x)[-1]), first), tf.ones((), x.dtype), tf.zeros((), x.dtype))
-
-
-def _squash(x: Any, axis: int | None) -> Any:
-    """Without the guards against overflow, whose constants would ruin a quantised range."""
-    square = tf.reduce_sum(x * x, axis, keepdims=True)
-    return x * (tf.sqrt(square) / (1 + square))
+    if None in numbers:
+        return functools.partial(_masked_softmax, axis=step.axis) if program.name == "softmax" else None
+    params = {operand.name: number for operand, number in zip(program.operands[1:], numbers, strict=True)}
+    params |= {} if step.axis is None else {"dim": step.axis}
+    form = operators.own_form("tflite", program.name, params)
+    return (lambda x, *_: form(tf, x, **params)) if form else None
 
 
 def _masked_softmax(x: Any, mask: Any, axis: int | None) -> Any:

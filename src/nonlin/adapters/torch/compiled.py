@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from nonlin.adapters.torch import standard
 from nonlin.adapters.torch.operands import FLOATS, TensorOrNumber
+from nonlin.adapters.torch.strides import has_contiguous_result
 from nonlin.graph.extent import Extent
 from nonlin.graph.program import Program
 
@@ -66,7 +66,7 @@ def _operands(tensors: list[Tensor], number: int) -> list[Any]:
 def _blank(tensors: list[Tensor], number: int, device: Any = None) -> list[Tensor]:
     """The results' shapes and strides, as the compiler is told them."""
     program = _CALLS[number][1]
-    order = torch.contiguous_format if standard.is_contiguous(program) else torch.preserve_format
+    order = torch.contiguous_format if has_contiguous_result(program) else torch.preserve_format
     x = _operands(tensors, number)[program.subject]
     return [torch.empty_like(x, memory_format=order, device=device) for _ in program.results]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from nonlin.adapters.torch import standard
 from nonlin.adapters.torch.operands import TensorOrNumber, common_type, layout_of, name_of
+from nonlin.adapters.torch.strides import has_contiguous_result, result_strides
 from nonlin.backends.launches import Launch
 from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
 from nonlin.backends.planner import Call, Halves, Plan, Schedule, Source, plan
@@ -55,9 +55,7 @@ def launch_for(
     call = Call(program, axis, dtype, layouts[:count], layouts[count:], in_place, halves)
     # A row-wise kernel that transposes as it writes takes several times as long as a kernel and a copy.
     steps = zip(x.shape, dense_strides(x.shape, x.stride()), dense_strides(x.shape), strict=True)
-    copied = (
-        program.rowwise and standard.is_contiguous(program) and any(n > 1 and a != b for n, a, b in steps)
-    )
+    copied = program.rowwise and has_contiguous_result(program) and any(n > 1 and a != b for n, a, b in steps)
     planned = plan(call, schedule, None if copied else functools.partial(_result_strides, request, x))
     launch, totals = launcher(planned), planned.totals
     adders = [(i, adder(planned.buffers[i]), getattr(torch, name)) for i, name in totals.items()]
@@ -78,5 +76,5 @@ def launch_for(
 
 def _result_strides(request: Request, x: Tensor, shape: Shape) -> Shape:
     if shape == x.shape and not request.program.has_sums:
-        return standard.result_strides(request.program, x)
-    return dense_strides(shape, () if standard.is_contiguous(request.program) else x.stride())
+        return result_strides(request.program, x)
+    return dense_strides(shape, () if has_contiguous_result(request.program) else x.stride())

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nonlin.adapters.onnx import formulas
-from nonlin.adapters.torch import standard
 from nonlin.adapters.torch.internals import is_exporting, is_tracing
 from nonlin.adapters.torch.operands import TensorOrNumber, common_type, compute_type
+from nonlin.adapters.torch.strides import has_contiguous_result
 from nonlin.backends import portable
 from nonlin.graph import nodes
 from nonlin.graph.extent import Extent
@@ -107,7 +107,7 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
         if result.gradient_of:
             value = value.sum_to_size(leaves[result.gradient_of.leaf].shape)
         result_type = compute if result.keeps_compute_type else dtype
-        value = _as(value.contiguous() if standard.is_contiguous(program) else value, result_type)
+        value = _as(value.contiguous() if has_contiguous_result(program) else value, result_type)
         results.append(value.clone() if any(value is other for other in (*operands, *results)) else value)
     return results
 

@@ -1,80 +1,20 @@
-"""PyTorch's own operator for a program that has one: what a trace holds, and how a result is laid out."""
+"""PyTorch's own operator for a program that has one, which is what a trace or an export then holds."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nonlin.adapters.onnx.standard import OPERATORS as ONNX_OPERATORS
+from nonlin.adapters import operators
 from nonlin.adapters.torch.internals import is_tracing
 from nonlin.adapters.torch.operands import TensorOrNumber
 from nonlin.graph.program import Program, Role
 
-
-def _swish(x: Tensor, beta: float) -> Tensor:
-    return F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x)
-
-
-def _hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
-    return F.hardsigmoid(x) if (slope, offset) == (1 / 6, 0.5) else F.hardtanh(slope * x + offset, 0.0, 1.0)
-
-
-def _threshold(x: Tensor, threshold: float, value: float = 0.0) -> Tensor:
-    if torch.onnx.is_in_onnx_export():  # The exporter that builds on a trace refuses the operator.
-        return x.masked_fill(x <= threshold, value)
-    return F.threshold(x, threshold, value)
-
-
-# By a program's name. Each takes x, then the program's parameters as numbers, then any axis as `dim`.
-_OPERATORS: dict[str, Callable[..., Tensor]] = {
-    "celu": F.celu,
-    "clipped_gelu": lambda x, min, max: F.hardtanh(F.gelu(x), min, max),
-    "elu": F.elu,
-    "exponential": torch.exp,
-    "gelu": F.gelu,
-    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-    "hard_shrink": F.hardshrink,
-    "hard_sigmoid": _hard_sigmoid,
-    "hard_swish": F.hardswish,
-    "hard_tanh": F.hardtanh,
-    "identity": torch.clone,
-    "leaky_relu": F.leaky_relu,
-    "log_sigmoid": F.logsigmoid,
-    "log_softmax": F.log_softmax,
-    "logsumexp": lambda x, dim: torch.logsumexp(x, dim, keepdim=True),
-    "mish": F.mish,
-    "prelu": lambda x, weight: F.leaky_relu(x, weight),
-    "quick_gelu": lambda x: _swish(x, 1.702),
-    "relu": F.relu,
-    "relu6": F.relu6,
-    "rrelu": lambda x, lower, upper: F.leaky_relu(x, (lower + upper) / 2),
-    "selu": F.selu,
-    "sigmoid": torch.sigmoid,
-    "silu": F.silu,
-    "sine": lambda x, w0: torch.sin(w0 * x),
-    "soft_shrink": F.softshrink,
-    "softmax": F.softmax,
-    "softmin": F.softmin,
-    "softplus": F.softplus,
-    "softsign": F.softsign,
-    "squared_relu": lambda x: torch.square(F.relu(x)),
-    "swish": _swish,
-    "tanh": torch.tanh,
-    "tanh_shrink": F.tanhshrink,
-    "threshold": _threshold,
-    "thresholded_relu": _threshold,
-}
-# A gated unit's program applies one of those to its gate.
-_OPERATORS |= {"glu": torch.sigmoid, "reglu": F.relu, "swiglu": _swish, "geglu": F.gelu}
-
-# ONNX has these and PyTorch does not.
-_ONNX_OPERATORS = {
-    name: ONNX_OPERATORS[name]
-    for name in ("hard_sigmoid", "hardmax", "shrink", "softsign", "thresholded_relu")
-}
+# PyTorch's exporter would not write the one operator that ONNX has for each of these.
+_BY_ONNX_NAME = frozenset({"hard_sigmoid", "hardmax", "shrink", "softsign", "thresholded_relu"})
 
 
 def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) -> Tensor | None:
@@ -89,19 +29,23 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
     return y * others[0] if others and y is not None else y
 
 
-def _applied(program: Program, x: Tensor, params: dict[str, Any]) -> Tensor | None:
-    name = str(program.name)
+def _applied(program: Program, x: Tensor, params: dict[str, Any]) -> Any:
+    name = program.name
     if any(isinstance(value, Tensor) for value in params.values()):
         return _prelu(x, *params.values()) if name in ("prelu", "leaky_relu") else None
-    # Only the exporter that builds on torch.export takes an operator by its ONNX name.
-    in_onnx = torch.onnx.is_in_onnx_export() and not is_tracing()
-    if in_onnx and name in _ONNX_OPERATORS and x.dtype is torch.float32:
-        operator, attributes = _ONNX_OPERATORS[name]
-        renamed = {attributes[key]: value for key, value in params.items()}
-        return torch.onnx.ops.symbolic(operator, [x], renamed, dtype=x.dtype, shape=x.shape)
+    if torch.onnx.is_in_onnx_export():
+        # Only the exporter that builds on torch.export takes an operator by its ONNX name.
+        if name in _BY_ONNX_NAME and x.dtype is torch.float32 and not is_tracing():
+            return operators.applied("onnx", operators.OnnxLibrary(_onnx_operator), name, x, **params)
+        if name in ("threshold", "thresholded_relu"):  # The one that builds on a trace refuses F.threshold.
+            return x.masked_fill(x <= params["threshold"], params.get("value", 0.0))
     if name == "geglu" and "normal_ramp" not in program.ops:  # Its two forms have one name.
         name = "gelu_tanh"
-    return _OPERATORS[name](x, **params) if name in _OPERATORS else None
+    return operators.applied("torch", F, name, x, **params)
+
+
+def _onnx_operator(kind: str, x: Tensor, **attributes: Any) -> Tensor:
+    return torch.onnx.ops.symbolic(kind, [x], attributes, dtype=x.dtype, shape=x.shape)
 
 
 def _prelu(x: Tensor, weight: Tensor) -> Tensor:
@@ -111,25 +55,3 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # A trace may take the weight's shape as fixed.
         fits = all(size == 1 for axis, size in enumerate(sizes) if axis != 1)
     return F.prelu(x, weight.flatten()) if fits else torch.where(x > 0, x, weight * x)
-
-
-def is_contiguous(program: Program) -> bool:
-    """Whether the result is contiguous however x is laid out, as that of PyTorch's softmax is."""
-    return (program.rowwise and not program.is_pullback) or program.name in ("log_sigmoid", "rrelu")
-
-
-def result_strides(program: Program, x: Tensor) -> tuple[int, ...]:
-    """The strides that PyTorch gives a result of x's shape.
-
-    A later `view` may depend on them. So may a convolution, which reads the memory format from the
-    strides even of axes that have one entry.
-    """
-    # Most operators first ask whether x is in one of the two usual formats. These three do not.
-    asks_first = program.name not in ("prelu", "hard_tanh", "relu6")
-    if is_contiguous(program) or (asks_first and x.is_contiguous()):
-        order = torch.contiguous_format
-    elif asks_first and x.is_contiguous(memory_format=torch.channels_last):
-        order = torch.channels_last
-    else:
-        order = torch.preserve_format
-    return torch.empty_like(x, device="meta", memory_format=order).stride()
