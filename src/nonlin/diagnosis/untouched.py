@@ -1,19 +1,15 @@
 """Lets a PyTorch model run once, eagerly, and then puts back all that the run has changed."""
 
 import contextlib
-import random
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nonlin.adapters.generators import borrowed_generators
 from nonlin.adapters.torch.internals import CALL_OVERRIDE, without_checkpoints
-
-_running = threading.RLock()  # The generators belong to the process, so its threads take turns.
 
 
 @contextlib.contextmanager
@@ -22,9 +18,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
     tensors = [*model.parameters(), *model.buffers()]
     if any(nn.parameter.is_lazy(tensor) or tensor.is_meta for tensor in tensors):
         raise ValueError("the model has no weights yet: load them, or if its layers are lazy, run it once")
-    with _running, contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
+    with borrowed_generators(), contextlib.ExitStack() as restore:
         device = next((t.device.type for t in tensors if not t.is_cpu), "cpu")
         devices = {t.device for t in tensors if t.device.type == device != "cpu"}
         restore.enter_context(torch.random.fork_rng(devices, device_type=device))

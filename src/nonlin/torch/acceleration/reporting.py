@@ -1,12 +1,10 @@
 """Says what `accelerate` has changed in a model, and measures what that gains."""
 
 import collections
-import contextlib
 import copy
 import itertools
 import math
 import numbers
-import random
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -18,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from nonlin.adapters.generators import borrowed_generators
 from nonlin.torch.acceleration.installation import accelerate, restore
 from nonlin.torch.acceleration.interception import is_intercepted
 from nonlin.torch.acceleration.survey import BLOCK, survey
@@ -111,25 +110,13 @@ def _copy(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
     return copy.deepcopy(model, derived | {id(a): a for a in shared})
 
 
-@contextlib.contextmanager
-def _same_random_numbers() -> Iterator[None]:
-    """Puts back PyTorch's, Python's and NumPy's generators, any of which a model may draw from."""
-    pythons, numpys = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
-
-
 @torch.no_grad()
 def _measured(found: Report, model: nn.Module, args: Any, kwargs: Any) -> Report:
     def run(twin: nn.Module) -> tuple[float, Any]:
         # Each run gets copies, since a model may change its input, or a cache.
         clones = {id(a): a.clone() for a in _numbers_in((args, kwargs), set()) if isinstance(a, Tensor)}
         own_args, own_kwargs = copy.deepcopy((args, kwargs), clones)
-        with _same_random_numbers():
+        with borrowed_generators():
             started = time.perf_counter()
             outputs = twin(*own_args, **own_kwargs)
             return time.perf_counter() - started, outputs
