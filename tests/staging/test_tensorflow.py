@@ -109,7 +109,11 @@ def test_missing_private_names_cost_only_speed():
             y = nonlin.log_softmax(nonlin.snake(x))
         return y, tape.gradient(y, x)
 
-    assert internals._find("tensorflow.python.gone:name") is internals._find("tensorflow:gone") is None
+    assert (
+        internals.private_name("tensorflow.python.gone:name")
+        is internals.private_name("tensorflow:gone")
+        is None
+    )
     exact = gradient(tf.constant(X))
     with mock.patch.multiple(internals, _could_record=None, _record=None, _by_device=None, _xla_context=None):
         for function in (gradient, tf.function(gradient)):

@@ -26,7 +26,7 @@ NEEDED_FOR_KERNELS = ("_len_torch_dispatch_stack", "_is_zerotensor", "_key_inclu
 
 def private_names():
     calls = [node for node in ast.walk(ast.parse(INTERNALS.read_text())) if isinstance(node, ast.Call)]
-    return [call.args[0].value for call in calls if getattr(call.func, "id", "") == "_private"]
+    return [call.args[0].value for call in calls if getattr(call.func, "id", "") == "private_name"]
 
 
 def uses_kernels():

@@ -1,12 +1,20 @@
-"""Tells another library of nonlin's classes as soon as it is imported, without importing it for those who do
-not use it."""
+"""Reaches into another library that may not be imported yet, or may lack a name in this release."""
 
 import importlib.abc
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+
+def private_name(name: str, substitute: Any = None) -> Any:
+    """What "module:attribute" names, or the substitute if this release of the library has no such thing."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return substitute
 
 
 def when_imported(package: str, action: Callable[[Any], object]) -> None:

@@ -44,6 +44,14 @@ DIALECT = Dialect(
 )
 
 
+def named_as_in_numpy(module: Any, **other_names: str) -> dict[str, Any]:
+    """The elementwise part of a Library, from a module that has NumPy's names but for these."""
+    same = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "pow", "remainder")
+    transcendental = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
+    names = {op: op for op in same + transcendental} | {"min": "minimum", "max": "maximum"} | other_names
+    return {op: getattr(module, name) for op, name in names.items()}
+
+
 def forms_for_export(library: Library) -> Library:
     """Operations in terms of the library's others. Exporters refuse them, or use forms that cancel near 0."""
     where, exp, either = library["where"], library["exp"], library.get("or", operator.or_)

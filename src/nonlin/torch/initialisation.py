@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
+from torch.nn.utils.parametrize import is_parametrized
+
+from nonlin.torch.places import check_module
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -17,8 +20,7 @@ def init_orthogonal(model: _Model) -> _Model:
     Each weight is an orthogonal matrix from PyTorch's generator, scaled to keep its input's mean square.
     A convolution has that matrix at its kernel's centre, and zeros elsewhere (Xiao and others, 2018).
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"init_orthogonal takes a torch.nn.Module, not {type(model).__name__}")
+    check_module(model)
     layers = {name: m for name, m in model.named_modules() if isinstance(m, nn.Linear | _ConvNd)}
     if not layers:
         raise ValueError(f"{type(model).__name__} has no linear layer or convolution to initialise")
@@ -26,7 +28,7 @@ def init_orthogonal(model: _Model) -> _Model:
         _check_writable(name or type(layer).__name__, layer)
     for layer in layers.values():
         weight = _drawn(layer)
-        if nn.utils.parametrize.is_parametrized(layer, "weight"):
+        if is_parametrized(layer, "weight"):
             layer.weight = weight  # PyTorch works out the tensors that give this weight.
         else:
             layer.weight.copy_(weight)
@@ -38,9 +40,7 @@ def init_orthogonal(model: _Model) -> _Model:
 def _check_writable(name: str, layer: Any) -> None:
     if nn.parameter.is_lazy(layer.weight):
         raise ValueError(f"the lazy layer {name!r} has no weights yet: run the model on one batch first")
-    if not isinstance(layer.weight, nn.Parameter) and not nn.utils.parametrize.is_parametrized(
-        layer, "weight"
-    ):
+    if not isinstance(layer.weight, nn.Parameter) and not is_parametrized(layer, "weight"):
         raise ValueError(
             f"the weight of {name!r} is computed from other tensors, so a new one would be lost: "
             "call init_orthogonal before pruning or normalising it"

@@ -11,6 +11,8 @@ from nonlin.torch.recognition import Known, is_activation_class, recognise
 
 log = logging.getLogger("nonlin.torch")
 
+SUBCLASS = "it is a subclass, which may compute something else"
+
 
 class Place(NamedTuple):
     """Where a model holds an activation. The model itself has no owner."""
@@ -32,7 +34,7 @@ class Place(NamedTuple):
     def obstacle(self) -> str | None:
         """Why it may not compute the function that its class stands for."""
         if self.known is None:
-            return "it is a subclass, which may compute something else"
+            return SUBCLASS
         if isinstance(self.held, nn.Module) and "forward" in vars(self.held):
             return "its forward has been replaced"
         return None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from nonlin.adapters.axes import Reshaping
 from nonlin.adapters.staging import xla_forms
 from nonlin.adapters.staging.framework import Framework
-from nonlin.backends.portable import Library
+from nonlin.backends.portable import Library, named_as_in_numpy
 
 
 def _counts(x: Any, axis: Any) -> Any:
@@ -17,11 +17,7 @@ def _counts(x: Any, axis: Any) -> Any:
     return jax.lax.broadcasted_iota(x.dtype, shape, axis % x.ndim) + 1
 
 
-_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "pow", "remainder")
-_TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
-_ELEMENTWISE: dict[str, Any] = {name: getattr(jnp, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
-    "min": jnp.minimum,
-    "max": jnp.maximum,
+_ELEMENTWISE = named_as_in_numpy(jnp) | {
     "power_of_two": lambda k: xla_forms.power_of_two(k, jax.lax.bitcast_convert_type, jnp.left_shift),
 }
 

@@ -63,8 +63,7 @@ def _along_several_axes(program: Program, operands: Sequence[Any], axes: Axes, o
     pairs = zip(program.operands, operands, strict=True)
     arrays = [a if type(a) is float and o.leaf is not program.x else real_array(o, a) for o, a in pairs]
     results = along_several_axes(RESHAPING, run, program, arrays, axes)
-    if out is not None:
-        checked_out(out, results[0].shape, results[0].dtype)[...] = results[0]
+    _into(out, results[0])
     return results
 
 

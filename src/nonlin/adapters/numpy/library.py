@@ -6,15 +6,9 @@ import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array, DType
 from nonlin.backends.layouts import Shape
-from nonlin.backends.portable import Library
+from nonlin.backends.portable import Library, named_as_in_numpy
 
-_SAME_NAME = ("sqrt", "copysign", "rint", "floor", "isnan", "where", "remainder")
-_TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "arctan")
-_ELEMENTWISE = {name: getattr(np, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
-    "min": np.minimum,
-    "max": np.maximum,
-    "pow": np.power,
-}
+_ELEMENTWISE = named_as_in_numpy(np)
 
 
 def library(dtype: DType, shape: Shape, axis: int | None) -> Library:

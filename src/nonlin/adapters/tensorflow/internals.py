@@ -1,25 +1,19 @@
 """All that nonlin assumes about TensorFlow's and Keras's private names. A missing one means a slower path."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from nonlin.adapters.importing import private_name
+
 ALIGNMENT = 64  # Of a tensor's memory, in bytes.
 
 
-def _find(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (AttributeError, ImportError):
-        return None
-
-
-_could_record = _find("tensorflow.python.eager.record:could_possibly_record")
-_record = _find("tensorflow.python.eager.record:record_operation")
-_by_device = _find("tensorflow:__internal__.execute_fn_for_device")
-_xla_context = _find("tensorflow:__internal__.get_enclosing_xla_context")
+_could_record = private_name("tensorflow.python.eager.record:could_possibly_record")
+_record = private_name("tensorflow.python.eager.record:record_operation")
+_by_device = private_name("tensorflow:__internal__.execute_fn_for_device")
+_xla_context = private_name("tensorflow:__internal__.get_enclosing_xla_context")
 
 
 def may_be_taped() -> bool:

@@ -7,7 +7,6 @@ a question that PyTorch cannot be asked gets the answer that leads to the more g
 import contextlib
 import ctypes
 import functools
-import pkgutil
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,14 +16,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
+from nonlin.adapters.importing import private_name
 from nonlin.backends.cpu import builtin
-
-
-def _private(name: str, substitute: Any = None) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
-        return substitute
 
 
 def _assume_so(*arguments: Any) -> bool:
@@ -33,15 +26,15 @@ def _assume_so(*arguments: Any) -> bool:
 
 # What is following the operations.
 
-is_tracing: Callable[[], bool] = _private("torch._C:_is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
-_in_torch_func = _private("torch._C:_are_functorch_transforms_active", _assume_so)
+is_tracing: Callable[[], bool] = private_name("torch._C:_is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+_in_torch_func = private_name("torch._C:_are_functorch_transforms_active", _assume_so)
 _KNOWS_FORWARD_MODE = hasattr(forward_ad, "_current_level")
-_count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack", _assume_so)
-_has_function_mode = _private("torch._C:_is_torch_function_mode_enabled", _assume_so)
-_is_key_included = _private("torch._C:_dispatch_tls_is_dispatch_key_included", _assume_so)
-_PRE_DISPATCH = _private("torch._C:DispatchKey.PreDispatch")
+_count_dispatch_modes = private_name("torch._C:_len_torch_dispatch_stack", _assume_so)
+_has_function_mode = private_name("torch._C:_is_torch_function_mode_enabled", _assume_so)
+_is_key_included = private_name("torch._C:_dispatch_tls_is_dispatch_key_included", _assume_so)
+_PRE_DISPATCH = private_name("torch._C:DispatchKey.PreDispatch")
 
-is_profiling: Callable[[], bool] = _private("torch._C:_autograd._profiler_enabled", _assume_so)
+is_profiling: Callable[[], bool] = private_name("torch._C:_autograd._profiler_enabled", _assume_so)
 
 
 def is_transformed() -> bool:
@@ -63,16 +56,16 @@ def is_watched() -> bool:
 
 # Tensors.
 
-shares_storage: Callable[[Tensor, Tensor], bool] = _private("torch._C:_is_alias_of", _assume_so)
+shares_storage: Callable[[Tensor, Tensor], bool] = private_name("torch._C:_is_alias_of", _assume_so)
 # Autograd makes tensors of zeros that have no memory.
-is_zero_tensor: Callable[[Tensor], bool] = _private("torch:Tensor._is_zerotensor", _assume_so)
+is_zero_tensor: Callable[[Tensor], bool] = private_name("torch:Tensor._is_zerotensor", _assume_so)
 # Takes a shape, strides and a dtype. Inductor's own function spares the dispatcher.
-empty_on_cpu: Callable[..., Tensor] = _private(
+empty_on_cpu: Callable[..., Tensor] = private_name(
     "torch._C:_dynamo.guards._empty_strided_cpu",
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
 )
-_kind_of_view = _private("torch._C:_autograd._get_creation_meta")
-_ORDINARY_VIEW = _private("torch._C:_autograd.CreationMeta.DEFAULT")
+_kind_of_view = private_name("torch._C:_autograd._get_creation_meta")
+_ORDINARY_VIEW = private_name("torch._C:_autograd.CreationMeta.DEFAULT")
 _KNOWS_VIEWS = hasattr(Tensor, "_base") and None not in (_kind_of_view, _ORDINARY_VIEW)
 
 
@@ -114,7 +107,7 @@ def _outside_inference_mode() -> Iterator[None]:
         yield
 
 
-forward_mode_enabled: Callable[[bool], Any] = _private(
+forward_mode_enabled: Callable[[bool], Any] = private_name(
     "torch.autograd.forward_ad:_set_fwd_grad_enabled", lambda enabled: _outside_inference_mode()
 )
 
@@ -129,7 +122,7 @@ def bare_apply(function: type[Function]) -> Callable[..., Any]:
     return getattr(super(Function, function), "apply", function.apply)
 
 
-_saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_hooks", _assume_so)
+_saved_tensor_hooks = private_name("torch._C:_autograd._top_saved_tensors_default_hooks", _assume_so)
 
 
 def has_saved_tensor_hooks() -> bool:
@@ -159,7 +152,7 @@ def without_checkpoints() -> Iterator[None]:
 CALL_OVERRIDE = "_compiled_call_impl"
 MODULE_CALL = "_call_impl"  # The method that runs a module with its hooks.
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-has_global_hooks: Callable[[], Any] = _private("torch.nn.modules.module:_has_any_global_hook", _assume_so)
+has_global_hooks: Callable[[], Any] = private_name("torch.nn.modules.module:_has_any_global_hook", _assume_so)
 CAN_INTERCEPT = all(hasattr(torch.nn.Module(), name) for name in (CALL_OVERRIDE, MODULE_CALL, *HOOKS))
 
 

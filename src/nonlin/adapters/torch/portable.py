@@ -19,14 +19,8 @@ from nonlin.graph.precision import DOUBLE, SINGLE
 from nonlin.graph.program import Program, Role
 from nonlin.graph.simplification import simplify
 
-_SAME_NAME = ("sqrt", "copysign", "floor", "isnan", "where", "pow", "remainder")
-_TRANSCENDENTAL = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos")
-_ELEMENTWISE = {name: getattr(torch, name) for name in _SAME_NAME + _TRANSCENDENTAL} | {
-    "arctan": torch.atan,
-    "rint": torch.round,
-    "min": torch.minimum,
-    "max": torch.maximum,
-}
+_ELEMENTWISE = portable.named_as_in_numpy(torch, arctan="atan", rint="round")
+
 _FOR_EXPORT: dict[str, Any] = _ELEMENTWISE | {"or": torch.logical_or}
 _FOR_EXPORT |= portable.forms_for_export(_FOR_EXPORT)
 

@@ -76,7 +76,7 @@ class Products(NamedTuple):
     @property
     def is_narrow(self) -> bool:
         """Whether each layer has so little work that PyTorch's time goes in calling it."""
-        return max(map(math.prod, self.shapes)) <= 20_000 and max(map(max, self.shapes)) <= 256
+        return max(map(math.prod, self.shapes)) <= rules.NARROW_LAYER and max(map(max, self.shapes)) <= 256
 
     @property
     def has_16_bits(self) -> bool:

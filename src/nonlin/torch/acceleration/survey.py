@@ -14,7 +14,7 @@ from nonlin.torch.acceleration.blocks import stretches
 from nonlin.torch.acceleration.guards import is_patched
 from nonlin.torch.acceleration.interception import is_compiled
 from nonlin.torch.acceleration.linears import is_linear_class, is_transposed
-from nonlin.torch.places import places_in
+from nonlin.torch.places import SUBCLASS, places_in
 
 BLOCK, LINEAR, ACTIVATION = "block", "linear", "activation"
 _PATCHED = "its forward, or a function that this calls, has been replaced"
@@ -76,7 +76,7 @@ def _layers(model: nn.Module) -> Iterator[Part]:
 
 def _reason_to_leave_linear(module: nn.Module) -> str | None:
     if is_transposed(type(module)) is None:
-        return "it is a subclass, which may compute something else"
+        return SUBCLASS
     if type(module._parameters.get("weight")) not in PLAIN:
         return "its weight is not a plain parameter"
     return _PATCHED if is_patched(module) else None

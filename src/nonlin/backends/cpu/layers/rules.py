@@ -11,7 +11,7 @@ from nonlin.backends.layouts import ITEM_BYTES, Layout
 from nonlin.graph.network.graph import NetworkGraph
 
 _SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
-_NARROW = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
+NARROW_LAYER = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
 BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several layers or onto the tape.
 _LEAST_BYTES = 64  # The same, at the least: one vector of the widest kind.
 FEWEST_SLAB_ROWS = 256
@@ -29,7 +29,7 @@ _USUAL_TILES, _MOST_TILE_ROWS, _WORTH_SHORT_TILES = 16, 2048, 50_000
 
 
 def is_small(weights: int, largest_layer: int) -> bool:
-    return weights <= _SMALL or largest_layer <= _NARROW
+    return weights <= _SMALL or largest_layer <= NARROW_LAYER
 
 
 class Size(NamedTuple):
@@ -77,7 +77,7 @@ def has_few_rows(size: Size, lanes: int, rows: int) -> bool:
     if size.is_small:
         if size.is_one_layer and size.is_by_column:  # Nothing then has to be transposed.
             return rows <= 24
-        return rows <= (4 if size.largest <= _NARROW else max(lanes * 3 // 4, 4))
+        return rows <= (4 if size.largest <= NARROW_LAYER else max(lanes * 3 // 4, 4))
     return rows <= (24 if ITEM_BYTES[size.first.dtype] == 2 else 12)
 
 
