@@ -127,10 +127,9 @@ def adapter_for(*arguments: Any) -> Adapter:
 def layers_for(operands: list[Any]) -> tuple[Any, list[Any]]:
     """What runs dense layers on these operands, and the operands with Keras's Variables unwrapped."""
     if (layers := _LAYERS_OF_TYPES.get(kinds := tuple(dict.fromkeys(map(type, operands))))) is None:
-        if unwrapped := next(
-            filter(None, (getattr(adapter_for(a), "unwrapped", None) for a in operands)), None
-        ):
-            return layers_for(unwrapped(operands))
+        for operand in operands:
+            if unwrapped := getattr(adapter_for(operand), "unwrapped", None):
+                return layers_for(unwrapped(operands))
         package = adapter_for(*operands).__name__.rpartition(".")[0]
         layers = _LAYERS_OF_TYPES[kinds] = importlib.import_module(f"{package}.layers").LAYERS
     return layers, operands

@@ -207,7 +207,7 @@ class _WrongLength(ValueError):
 
 
 class UsersFormula(_FromFunction):
-    """It keeps the meaning that the function has now, whatever happens to the variables that it reads."""
+    """A user's formula keeps the meaning that it has now, whatever happens to the variables that it reads."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         super().__init__(function, name)
@@ -274,7 +274,7 @@ class UsersFormula(_FromFunction):
 
 
 class BuiltInFormula(_FromFunction):
-    """It is traced on first use, which keeps importing nonlin quick."""
+    """A built-in formula is traced on first use, which keeps importing nonlin quick."""
 
     built_in = True
     _variant_type = Variant

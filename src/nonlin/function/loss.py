@@ -131,7 +131,7 @@ class Loss(Rowwise):
 
 @functools.lru_cache(maxsize=64)
 def _name_of(dtype: Any) -> str:
-    """In any library. NumPy takes microseconds to spell one."""
+    """The name of any library's dtype. It is cached, since NumPy takes microseconds to make one."""
     return str(dtype).lower()
 
 

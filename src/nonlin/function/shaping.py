@@ -51,7 +51,7 @@ class Leak(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def shape_for(f: Any, depth: int) -> Curve | Leak:
-    """Raises a ValueError, whose text goes on from "because", if there is none."""
+    """If f has no such form, a ValueError gives the reason, worded to follow "because"."""
     _check_fixed(f)
     with np.errstate(all="ignore"):
         if (sides := _straight_sides(f)) and not math.isclose(*sides):

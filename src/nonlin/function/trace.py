@@ -61,7 +61,7 @@ class Trace(NamedTuple):
 
 
 def trace_of(result: Any) -> Trace:
-    """Of what a formula returned."""
+    """The Trace of what a formula returned when it was run on stand-ins."""
     if result is None or type(result) is tuple:
         raise FormulaError(f"a formula must return one array, not {type(result).__name__}")
     recorded = as_number(as_node(result))

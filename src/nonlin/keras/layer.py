@@ -22,6 +22,11 @@ def _as_rng(seed: Any) -> Any:
     return 0 if seed.is_meta else hash(tuple(seed.tolist())) % 2**63
 
 
+def _takes_dim(activation: Activation) -> bool:
+    """Whether `dim` is the function's axis or its own parameter, and so is saved with the function."""
+    return bool(activation._settings.keys() & {"axis", "dim"})
+
+
 @keras.saving.register_keras_serializable("nonlin")
 class Layer(keras.layers.Layer):  # type: ignore[misc]
     """Applies an Activation, given as one or by name.
@@ -52,9 +57,7 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
         self._per_channel = learning.per_channel
         self.learn, self.seed = self.activation.learned, seed
         self.channels = channels if self._per_channel else None
-        # Otherwise it is the function's axis or its own parameter, and is saved with the function.
-        is_only_for_channels = self.channels and not activation._settings.keys() & {"axis", "dim"}
-        self.dim = dim if is_only_for_channels else None
+        self.dim = dim if self.channels and not _takes_dim(activation) else None
         self.supports_masking = self.activation.kind == "elementwise"
         self.learned = {name: self._weight(name) for name in self.learn}
         random = "rng" in self.activation._settings
@@ -76,7 +79,7 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
 
     def build(self, input_shape: Any) -> None:
         """The weights exist already. Keras puts channels last, so leaving dim at 1 may be a slip."""
-        is_default = self.dim is None and not self.activation._settings.keys() & {"axis", "dim"}
+        is_default = self.dim is None and not _takes_dim(self.activation)
         if (
             is_default
             and (self.channels or 0) > 1

@@ -109,10 +109,8 @@ def _transpose(cotangents: Any, *arguments: Any, step: Step, perturbed: _Positio
     if not grads:
         return [None] * len(arguments)
     if perturbed and not any(linear[count:]):  # Reverse mode.
-        wanted, result = (
-            list(itertools.compress(perturbed, linear)),
-            arguments[count] if step.keeps_output else None,
-        )
+        wanted = list(itertools.compress(perturbed, linear))
+        result = arguments[count] if step.keeps_output else None
         operands = arguments[count + step.keeps_output :]
     else:  # A gradient is linear in the one that it was given, and may be transposed in its turn.
         step, wanted, result = _plain(step, perturbed), [i for i, flag in enumerate(linear) if flag], None

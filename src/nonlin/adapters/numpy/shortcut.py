@@ -224,11 +224,8 @@ def _decline(inputs: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> None
 @selection.chooses_path
 def _build(program: Program, dtype: DType) -> Shortcut:
     target, name = selection.cpu_target(), name_of(dtype)
-    inputs, params, outputs = (
-        len(program.inputs),
-        len(program.operands) - len(program.inputs),
-        len(program.results),
-    )
+    inputs, outputs = len(program.inputs), len(program.results)
+    params = len(program.operands) - inputs
     same_shapes = not any(r.extent == Extent.ROW or r.is_parameter_gradient for r in program.results) and all(
         (o.role, o.extent) == (Role.INPUT, Extent.ELEMENT) or o.role is Role.PARAMETER
         for o in program.operands

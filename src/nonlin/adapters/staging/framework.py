@@ -20,7 +20,7 @@ from nonlin.graph.program import Operand, Program, Role
 def refuse_out(out: Any) -> None:
     if out is not None:
         raise TypeError(
-            "only NumPy arrays take out=: use the value that is returned, and pass parameters by keyword"
+            "only NumPy and PyTorch take out=: use the value that is returned, and pass parameters by keyword"
         )
 
 

@@ -24,7 +24,7 @@ def may_be_taped() -> bool:
 def with_gradient(result: Any, operands: Sequence[Any], pull_back: Callable[[Any], Any]) -> Any:
     if _record is None or not tf.executing_eagerly():
         return tf.custom_gradient(lambda *_: (result, pull_back))(*operands)
-    _record("nonlin", [result], operands, pull_back)  # The same, less 100 microseconds of inspection.
+    _record("nonlin", [result], operands, pull_back)  # This spares 100 microseconds of inspection.
     return result
 
 

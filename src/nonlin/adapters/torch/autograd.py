@@ -102,7 +102,7 @@ def _save(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]
 
 
 def _restored(ctx: Any, before: Sequence[Tensor]) -> list[Any]:
-    """The operands, after some others."""
+    """The tensors in `before`, and then the saved operands with the numbers back in their places."""
     operands = [*before, *ctx.saved_tensors]
     for index, number in ctx.call[-1]:
         operands.insert(len(before) + index, number)

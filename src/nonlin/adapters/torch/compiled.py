@@ -6,7 +6,7 @@ times slower than a kernel. So a costly program on a large tensor is worth a pas
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -25,9 +25,16 @@ _CHEAP = frozenset(
     | {"derived_as", "with_slope", "stop_gradient", "usually", "rarely", "product_error", "product_less"}
 )
 
+
+class _Call(NamedTuple):
+    run: Run
+    program: Program
+    axis: int | None
+    numbers: tuple[float | None, ...]  # For each operand, its value, or None if it is a tensor.
+
+
 # An operator's arguments are tensors and numbers, so a graph names a call by its position here.
-# A compiled graph may run at any later time, so none is ever dropped.
-_Call: TypeAlias = tuple[Run, Program, int | None, tuple[float | None, ...]]
+# Only compiling adds to it. A compiled graph may run at any later time, so none is ever dropped.
 _CALLS: list[_Call] = []
 _POSITIONS: dict[_Call, int] = {}
 
@@ -52,7 +59,7 @@ def suits(program: Program, operands: Sequence[TensorOrNumber]) -> bool:
 
 
 def call(program: Program, operands: Sequence[TensorOrNumber], axis: int | None, run: Run) -> list[Tensor]:
-    entry = run, program, axis, tuple([a if type(a) is float else None for a in operands])
+    entry = _Call(run, program, axis, tuple([a if type(a) is float else None for a in operands]))
     if _POSITIONS.setdefault(entry, len(_CALLS)) == len(_CALLS):
         _CALLS.append(entry)
     return list(_operator()([a for a in operands if isinstance(a, Tensor)], _POSITIONS[entry]))
@@ -60,12 +67,12 @@ def call(program: Program, operands: Sequence[TensorOrNumber], axis: int | None,
 
 def _operands(tensors: list[Tensor], number: int) -> list[Any]:
     remaining = iter(tensors)
-    return [next(remaining) if value is None else value for value in _CALLS[number][3]]
+    return [next(remaining) if value is None else value for value in _CALLS[number].numbers]
 
 
 def _blank(tensors: list[Tensor], number: int, device: Any = None) -> list[Tensor]:
     """The results' shapes and strides, as the compiler is told them."""
-    program = _CALLS[number][1]
+    program = _CALLS[number].program
     order = torch.contiguous_format if has_contiguous_result(program) else torch.preserve_format
     x = _operands(tensors, number)[program.subject]
     return [torch.empty_like(x, memory_format=order, device=device) for _ in program.results]

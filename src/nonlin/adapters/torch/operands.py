@@ -74,7 +74,7 @@ def layouts(operands: Sequence[Any]) -> tuple[Any, ...] | None:
 
 
 def _checked_address(a: Tensor) -> int:
-    """That of the tensor's storage, or 0 if it has none. Raises where PyTorch's operations would crash."""
+    """The storage's address, or 0 if there is none. Raises where PyTorch's operations would crash."""
     wraps_another = type(a).__torch_dispatch__ is not Tensor.__torch_dispatch__
     if wraps_another or a.is_nested or not (a.is_cpu or a.is_cuda) or is_zero_tensor(a) or is_tracing():
         return 0

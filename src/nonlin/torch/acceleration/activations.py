@@ -65,20 +65,18 @@ class ActivationCalls(Interceptor):
         return gains.sizes_that_gain(known, x, *self.options) if known else gains.ALL
 
     def attempt(self, module: Any, x: Tensor) -> Any:
-        (guard, known, run), needs_gradient = (
-            self._current(module),
-            x.requires_grad and torch.is_grad_enabled(),
-        )
+        guard, known, run = self._current(module)
         if known is None or any(guard.hooks):
             return None
-        # The sizes are forgotten when a module has changed, and so this call has not been held to the new.
+        # If the module has just changed, its sizes were forgotten, and this call has yet to be checked.
         if not self.sizes and x.numel() not in self.might_gain(module, x):
             return None
         name = known.activation.name
         # In transformers, an `act` that is the module's own method is a formula of several operations.
         is_formula = type(vars(module).get("act")) is MethodType
+        needs_gradient = x.requires_grad and torch.is_grad_enabled()
         if needs_gradient and not known.inplace and (is_formula or gains.keeps_more(name, x.dtype)):
-            x = x.clone()  # The model is free to overwrite its own.
+            x = x.clone()  # Backward reads x, which the original lets the model overwrite.
         return None if (y := profiled(name, run, module, x)) is None else (y,)
 
     def _current(self, module: nn.Module) -> tuple[Guard, Known | None, Any]:

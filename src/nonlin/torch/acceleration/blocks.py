@@ -55,7 +55,7 @@ def stretches(modules: Sequence[Any], spares_memory: bool) -> Iterator[Stretch]:
     """With `spares_memory`, a run stops short of a last activation that would make training keep more."""
     layers: list[Dense] = []
     stop, is_activated, is_costly = 0, True, False
-    for position, module in enumerate([*modules, nn.Module()]):  # The one more ends the last run.
+    for position, module in enumerate([*modules, nn.Module()]):  # The extra module ends the last run.
         module = nn.Module() if is_compiled(module) else module
         if (transposed := is_transposed(type(module))) is not None and not is_patched(module):
             layers.append(Dense(position, transposed))

@@ -24,15 +24,19 @@ def accelerate(model: _M, *, more_memory: bool = False) -> _M:
     more tensor for Sigmoid, Tanh, LogSoftmax and in-place modules. `report` says what changed, and `restore`
     undoes it.
     """
-    parts = survey(model)
-    chosen = [part for part in parts if not part.reason]
-    for part in chosen:
-        installed(_INTERCEPTORS[part.role], part.module, () if part.role == LINEAR else (more_memory,))
-    counts = collections.Counter(part.role for part in chosen)
+    candidates = survey(model)
+    chosen = [candidate for candidate in candidates if not candidate.reason]
+    for candidate in chosen:
+        installed(
+            _INTERCEPTORS[candidate.role],
+            candidate.module,
+            () if candidate.role == LINEAR else (more_memory,),
+        )
+    counts = collections.Counter(candidate.role for candidate in chosen)
     log.info(
         "changed linear layers: %d, activations: %d, Sequentials: %d; left: %d (report says why)",
         *(counts[role] for role in (LINEAR, ACTIVATION, BLOCK)),
-        len(parts) - len(chosen),
+        len(candidates) - len(chosen),
     )
     return model
 

@@ -76,7 +76,7 @@ class Interceptor:
 class _Annotations(dict[str, Any]):
     """A module's declared types, without the interceptor's. TorchScript then passes over that attribute.
 
-    PyTorch leaves the interceptor out of a copy or a pickle. These go into it, and give it a new one.
+    PyTorch leaves the interceptor out of a copy or a pickle, but keeps this. Loading it installs another.
     """
 
     def __init__(self, kind: type, interceptor: Interceptor | None) -> None:

@@ -85,19 +85,22 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
 
 
 def _rows(model: nn.Module) -> tuple[Row, ...]:
-    parts, counts = survey(model), collections.Counter[tuple[bool, str, str]]()
+    candidates, counts = survey(model), collections.Counter[tuple[bool, str, str]]()
     fused = {
-        id(thing) for part in parts if part.fused and is_intercepted(part.module) for thing in part.fused
+        id(thing)
+        for candidate in candidates
+        if candidate.fused and is_intercepted(candidate.module)
+        for thing in candidate.fused
     }
-    for part in parts:
-        changed = not part.reason and is_intercepted(part.module)
-        if changed and part.role == BLOCK:
+    for candidate in candidates:
+        changed = not candidate.reason and is_intercepted(candidate.module)
+        if changed and candidate.role == BLOCK:
             note = "runs its layers as one network"
-        elif id(part.module) in fused:
+        elif id(candidate.module) in fused:
             changed, note = True, "fused in its Sequential"
         else:
-            note = "" if changed else part.reason or "accelerate has not been applied to it"
-        counts[not changed, part.title, note] += 1
+            note = "" if changed else candidate.reason or "accelerate has not been applied to it"
+        counts[not changed, candidate.title, note] += 1
     return tuple(
         Row(title, counts[left, title, note], not left, note) for left, title, note in sorted(counts)
     )

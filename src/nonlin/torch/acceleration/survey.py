@@ -20,7 +20,9 @@ BLOCK, LINEAR, ACTIVATION = "block", "linear", "activation"
 _PATCHED = "its forward, or a function that this calls, has been replaced"
 
 
-class Part(NamedTuple):
+class Candidate(NamedTuple):
+    """A module that `accelerate` looks at."""
+
     role: str
     title: str
     module: Any
@@ -28,14 +30,16 @@ class Part(NamedTuple):
     fused: tuple[Any, ...] = ()  # For a Sequential: the modules that it can run as one.
 
 
-def survey(model: nn.Module) -> list[Part]:
-    parts = [*_activations(model), *_layers(model)]
+def survey(model: nn.Module) -> list[Candidate]:
+    candidates = [*_activations(model), *_layers(model)]
     everywhere = _reason_to_leave_all(model)
     return [
-        part._replace(
-            reason=part.reason or everywhere or ("it is compiled" if is_compiled(part.module) else None)
+        candidate._replace(
+            reason=candidate.reason
+            or everywhere
+            or ("it is compiled" if is_compiled(candidate.module) else None)
         )
-        for part in parts
+        for candidate in candidates
     ]
 
 
@@ -49,7 +53,7 @@ def _reason_to_leave_all(model: nn.Module) -> str | None:
     return None
 
 
-def _activations(model: nn.Module) -> Iterator[Part]:
+def _activations(model: nn.Module) -> Iterator[Candidate]:
     for place in places_in(model):
         reason = (
             place.obstacle() if isinstance(place.held, nn.Module) else "it is a function, and not a module"
@@ -58,20 +62,20 @@ def _activations(model: nn.Module) -> Iterator[Part]:
             reason = activations.reason_to_leave(place.known) or (
                 _PATCHED if is_patched(place.held) else None
             )
-        yield Part(ACTIVATION, place.title, place.held, reason)
+        yield Candidate(ACTIVATION, place.title, place.held, reason)
 
 
-def _layers(model: nn.Module) -> Iterator[Part]:
+def _layers(model: nn.Module) -> Iterator[Candidate]:
     for module in model.modules():
         title = type(module).__name__
         if is_linear_class(type(module)):
-            yield Part(LINEAR, title, module, _reason_to_leave_linear(module))
+            yield Candidate(LINEAR, title, module, _reason_to_leave_linear(module))
         elif type(module) is nn.Sequential:
             children = list(module._modules.values())
             # Without its dropouts, it shows what can be fused in evaluation, whichever mode it is in now.
             children = [child for child in children if type(child) is not nn.Dropout]
             if fused := [m for start, stop, _ in stretches(children, False) for m in children[start:stop]]:
-                yield Part(BLOCK, title, module, _PATCHED if is_patched(module) else None, tuple(fused))
+                yield Candidate(BLOCK, title, module, _PATCHED if is_patched(module) else None, tuple(fused))
 
 
 def _reason_to_leave_linear(module: nn.Module) -> str | None:
