@@ -172,3 +172,16 @@ def test_onnx_runtime_runs_what_the_older_exporter_writes(name, dtype):
     torch.onnx.export(Calling(function), (0 * x,), file, input_names=["x"], dynamo=False)
     (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
     assert_close(torch.from_numpy(y), function(x))
+
+
+def test_the_older_exporter_refuses_an_opset_that_cannot_compare_floats():
+    import onnxruntime
+
+    x, module, file = torch.tensor(TIES), Calling(nonlin.squash), io.BytesIO()
+    export = partial(torch.onnx.export, module, (x,), file, input_names=["x"], dynamo=False)
+    for opset in (9, 10):
+        with pytest.raises(ValueError, match=f"opset {opset} is too old"):
+            export(opset_version=opset)
+    export(opset_version=11)
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), nonlin.squash(x))

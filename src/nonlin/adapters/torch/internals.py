@@ -47,6 +47,14 @@ def is_exporting() -> bool:
     return is_tracing() or torch.compiler.is_exporting()
 
 
+def traced_onnx_opset() -> int | None:
+    """The opset that the ONNX exporter which builds on a trace is writing now, if that is known."""
+    if not (is_tracing() and torch.onnx.is_in_onnx_export()):
+        return None
+    settings = private_name("torch.onnx._internal.torchscript_exporter._globals:GLOBALS")  # Slow to import.
+    return getattr(settings, "export_onnx_opset_version", None)
+
+
 def is_watched() -> bool:
     """Whether a mode is active, such as a tracer or a FLOP counter, that would not see a kernel run."""
     return _count_dispatch_modes() > 0 or (

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nonlin.adapters.onnx import formulas
-from nonlin.adapters.torch.internals import is_exporting, is_tracing
+from nonlin.adapters.torch.internals import is_exporting, is_tracing, traced_onnx_opset
 from nonlin.adapters.torch.operands import TensorOrNumber, common_type, compute_type
 from nonlin.adapters.torch.strides import has_contiguous_result
 from nonlin.backends import portable
@@ -21,7 +21,20 @@ from nonlin.graph.simplification import simplify
 
 _ELEMENTWISE = portable.named_as_in_numpy(torch, arctan="atan", rint="round")
 
-_FOR_EXPORT: dict[str, Any] = _ELEMENTWISE | {"or": torch.logical_or}
+_FIRST_OPSET_WITH_FLOAT_EQUAL = 11
+
+
+def _equal(a: Tensor, b: Tensor) -> Tensor:
+    """For an earlier opset, the exporter that builds on a trace would write a file that no runtime opens."""
+    if (opset := traced_onnx_opset()) is not None and opset < _FIRST_OPSET_WITH_FLOAT_EQUAL:
+        raise ValueError(
+            f"opset {opset} is too old for this model, which needs ONNX's Equal as it is from "
+            f"opset {_FIRST_OPSET_WITH_FLOAT_EQUAL}: give a later opset_version"
+        )
+    return a == b
+
+
+_FOR_EXPORT: dict[str, Any] = _ELEMENTWISE | {"or": torch.logical_or, "eq": _equal}
 _FOR_EXPORT |= portable.forms_for_export(_FOR_EXPORT)
 
 _FOR_ONNX: dict[str, Any] = {
