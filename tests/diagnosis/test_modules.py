@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import nonlin
+from nonlin.comparison.learners import seeding
 
 X = torch.randn(64, 16, generator=torch.Generator().manual_seed(0))
 
@@ -279,3 +280,15 @@ def test_pretrained_models_have_no_problem(name):
 
     x = torch.randn(2, 3, 64, 64) if "resnet" in name else torch.randint(20_000, (2, 16))
     assert nonlin.diagnose(AutoModel.from_pretrained(name), x).problems == set()
+
+
+def test_it_waits_for_a_seeded_fit_in_another_thread():
+    """Both seed the process's generators, so the fit would otherwise not repeat."""
+    model = stack(nn.ReLU, 1)
+    nonlin.diagnose(model, X)  # The next call has nothing to import or compile.
+    other = threading.Thread(target=nonlin.diagnose, args=(model, X))
+    with seeding.seeded(5):
+        other.start()
+        other.join(0.5)
+        assert other.is_alive()
+    other.join()
