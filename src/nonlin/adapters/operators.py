@@ -165,9 +165,14 @@ ROWS: Mapping[str, Row] = {
 }
 
 
+def _row_of(name: str | None) -> Row:
+    """A user's formula has no name, and gets an empty row, as an unlisted built-in function does."""
+    return ROWS.get(name or "", Row())
+
+
 def own_form(column: Column, name: str | None, params: Mapping[str, Any]) -> Form | None:
     """The library's own form of the function with these parameters, if it has one."""
-    cell: Cell = getattr(ROWS[name], column) if name in ROWS else None
+    cell: Cell = getattr(_row_of(name), column)
     if isinstance(cell, OnlyIf):
         return cell.form if cell.holds(**params) else None
     if isinstance(cell, str):
@@ -179,5 +184,5 @@ def applied(column: Column, library: Any, name: str | None, x: Any, **params: An
     """The function of x, in the library's own form or else from its parts. None if it has neither."""
     if form := own_form(column, name, params):
         return form(library, x, **params)
-    parts = ROWS[name].parts if name in ROWS else None
+    parts = _row_of(name).parts
     return parts(functools.partial(applied, column, library), x, **params) if parts else None

@@ -25,7 +25,7 @@ def run(program: Program, operands: Sequence[TensorOrNumber], axis: int | None) 
     if x.dtype is torch.float64 and torch.onnx.is_in_onnx_export():
         return None  # ONNX's attributes are float32, and its runtimes lack most activations in float64.
     params = {o.name: a for o, a in zip(program.operands, operands, strict=True) if o.role is not Role.INPUT}
-    y = _applied(program, x, params if axis is None else params | {"dim": axis})
+    y: Tensor | None = _applied(program, x, params if axis is None else params | {"dim": axis})
     return y * others[0] if others and y is not None else y
 
 
