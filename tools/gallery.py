@@ -10,17 +10,19 @@ from PIL import Image
 
 import nonlin
 from nonlin import plotting
-from nonlin.facts import describe
+from nonlin.facts.sheet import GAIN_MEANING, describe
 from tests.support.docs import run_page
 
 DOCS = Path(__file__).parents[1] / "docs"
 XLIM = (-4, 4)
 OWN_XLIM = {"sine": (-0.4, 0.4)}  # Wider, its waves would run together.
-INTRODUCTION = """# Gallery
+INTRODUCTION = f"""# Gallery
 
 `make gallery` writes this page from the data behind `nonlin show`. Figures are for the default
 parameters. Each picture has the value on the left and the derivative on the right. `Phi` is the
-standard normal CDF. The gain is `1 / sqrt(E[f(z)^2])` for standard normal z.
+standard normal CDF.
+
+{GAIN_MEANING}
 """
 _AS_CODE = ("formula", "derivative")
 

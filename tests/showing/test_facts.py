@@ -118,6 +118,26 @@ def test_a_users_function():
     assert facts.formula == "x * exp(-x^2)"
 
 
+@pytest.mark.parametrize(
+    ("formula", "heading", "text"),
+    [
+        (lambda x: (x - 20_000) ** 2, "minimum", "0 at 20000"),
+        (lambda x: np.clip(x, 0, 65_504), "range", "[0, 65504]"),
+        (lambda x: np.maximum(x, 50_000), "kinks", "at 50000 (slope 0 to 1, and 0 there)"),
+        (lambda x: -x * np.exp(-1e-5 * x), "minimum", "-36787.944117 at 100000"),
+        (lambda x: x * np.sin(x), "range", "(-inf, inf)"),
+        (lambda x: np.tanh(x - 50), "range", "(-1, 1)"),
+        (lambda x: x / np.hypot(x, 1), "range", "(-1, 1)"),
+        (lambda x: np.tan(x), "range", "(-inf, inf)"),
+        (lambda x: x % 1, "range", "[0, 1)"),
+        (lambda x: np.sqrt(x), "minimum", "0 at 0"),
+        (lambda x: 0 * np.tanh(x) + 2, "range", "[2, 2]"),
+    ],
+)
+def test_facts_of_awkward_formulas(formula, heading, text):
+    assert describe(nonlin.activation(formula)).rows()[heading] == text
+
+
 def test_names_that_sympy_has_a_meaning_for_stay_names():
     function = nonlin.activation(lambda x, E=1.0, I=2.0, oo=3.0, u=4.0: E * x + I * I * oo + u)  # noqa: E741
     assert describe(function).formula == "E * x + I^2 * oo + u"
@@ -157,6 +177,17 @@ def test_list_and_show():
         1,
         "nonlin: no activation is named 'mush'; did you mean 'mish'?\n",
     )
+
+
+def test_show_says_once_what_the_gain_is():
+    assert command("show", "mish", "relu").stdout.count("gain is 1 / sqrt(E[f(z)^2])") == 1
+    assert "gain" not in command("show", "softmax").stdout
+
+
+def test_the_gain_does_what_show_says():
+    rng = np.random.default_rng(0)
+    weight = rng.normal(0, describe("mish").gain / math.sqrt(500), (500, 500))
+    assert np.mean((nonlin.mish(rng.normal(size=(200, 500))) @ weight) ** 2) == pytest.approx(1, rel=0.05)
 
 
 def test_the_gallery_comes_from_the_same_facts(tmp_path):

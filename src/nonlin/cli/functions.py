@@ -12,8 +12,10 @@ from rich.text import Text
 import nonlin
 from nonlin.cli import output
 from nonlin.cli.formulas import Formulas, Imports
-from nonlin.facts.sheet import describe, outline
+from nonlin.facts.sheet import GAIN_MEANING, Facts, describe, outline
 from nonlin.startup import end_startup
+
+Names = Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")]
 
 
 def list_functions(context: typer.Context, imports: Imports = None) -> None:
@@ -27,19 +29,17 @@ def list_functions(context: typer.Context, imports: Imports = None) -> None:
     output.show(table)
 
 
-def show(
-    context: typer.Context,
-    names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
-    imports: Imports = None,
-) -> None:
+def show(context: typer.Context, names: Names, imports: Imports = None) -> None:
     """Show each function's formula, derivative, parameters, range, minimum, kinks and gain."""
     with output.plain_errors():
-        sheets = [_sheet(function) for function in Formulas(context, imports).listed(",".join(names))]
-    output.show(Group(*[part for sheet in sheets for part in ("", sheet)][1:]))
+        described = [describe(function) for function in Formulas(context, imports).listed(",".join(names))]
+    parts: list[Group | Text] = [*map(_sheet, described)]
+    if any("gain" in facts.rows() for facts in described):
+        parts.append(Text(GAIN_MEANING))
+    output.show(Group(*[line for part in parts for line in ("", part)][1:]))
 
 
-def _sheet(function: nonlin.Activation) -> Group:
-    facts = describe(function)
+def _sheet(facts: Facts) -> Group:
     table = Table(
         Column(style="bold", no_wrap=True),
         Column(overflow="fold"),
@@ -54,7 +54,7 @@ def _sheet(function: nonlin.Activation) -> Group:
 
 def plot(
     context: typer.Context,
-    names: Annotated[list[str], typer.Argument(help="Such as mish swish:beta=2.")],
+    names: Names,
     xlim: Annotated[tuple[float, float], typer.Option(metavar="LOW HIGH", help="The range of x.")] = (-5, 5),
     order: Annotated[int, typer.Option(help="The highest derivative to draw, up to 3.")] = 1,
     path: Annotated[

@@ -44,15 +44,16 @@ def fixed(function: Activation) -> Any:
     return _compiled(_with_values(function)) if function._binding.variant.random else function
 
 
-def numbers_of(function: Activation) -> dict[str, float]:
-    numbers = function._binding.numbers
-    if any(np.ndim(value) or math.isnan(value) for value in numbers.values()):
-        raise ValueError(f"the parameters of {function.name} must be single numbers here")
-    return {name: float(value) for name, value in numbers.items()}
+def constants_of(function: Activation) -> list[float]:
+    """The numbers in the formula, including its parameters' values."""
+    return [float(node.value) for node in walk([_with_values(function)]) if node.op == "const"]
 
 
 def _with_values(function: Activation) -> Node:
-    values = {parameter(name): const(value) for name, value in numbers_of(function).items()}
+    numbers = function._binding.numbers
+    if any(np.ndim(value) or math.isnan(value) for value in numbers.values()):
+        raise ValueError(f"the parameters of {function.name} must be single numbers here")
+    values = {parameter(name): const(float(value)) for name, value in numbers.items()}
     graph = substitute(function._binding.variant.graph, values | {NOISE: const(0.5)})
     # A slope that is declared for a parameter has its own breaks, which are none of the curve's.
     return rewrite([graph], lambda n: n.args[0] if n.op == "with_slope" and not n.args[1].varies else n)[0]

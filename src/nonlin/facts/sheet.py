@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nonlin.catalogue import get, names
-from nonlin.facts.breaks import Break, find_breaks, fixed, numbers_of
+from nonlin.facts.breaks import Break, constants_of, find_breaks, fixed
 from nonlin.facts.definitions import definition, definition_graph
-from nonlin.facts.extremes import Extreme, extremes
+from nonlin.facts.extremes import FURTHEST, Extreme, extremes
 from nonlin.facts.naming import example, label, missing_params
 from nonlin.function import Activation, Elementwise
 from nonlin.function.shaped import Shaped
@@ -21,9 +21,13 @@ from nonlin.function.shaping import Curve
 from nonlin.function.trace import X
 from nonlin.graph.derivatives import derivative
 
-_REACH = 1e4  # Breaks and turning points are sought at least this far from 0, most finely near it.
+GAIN_MEANING = (
+    "The gain is 1 / sqrt(E[f(z)^2]) for standard normal z. Initial weights with a standard deviation of "
+    "gain / sqrt(inputs) let a signal of size 1 keep that size through a layer."
+)
+_REACH = 1e4  # Breaks are sought at least this far from 0, and past the formula's largest number.
 _MOST_LISTED = 6
-_PLAIN_FORMULA = 70  # A built-in whose formula takes more characters has been rearranged for accuracy.
+_LONGEST_PLAIN_FORMULA = 70  # In characters.
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ def describe(wanted: str | Activation) -> Facts:
     facts = _with_formulas(facts, function)
     if facts.missing:
         return facts
-    reach = max([_REACH, *(2 * abs(value) for value in numbers_of(function).values() if abs(value) < 1e12)])
+    reach = max([_REACH, *(2 * abs(value) for value in constants_of(function) if abs(value) < FURTHEST)])
     grid = np.sinh(np.linspace(-1, 1, 40_000) * np.arcsinh(reach))
     breaks = find_breaks(function, grid)
     minimum, maximum = extremes(fixed(function), grid, breaks)
@@ -105,12 +109,12 @@ def _with_formulas(facts: Facts, function: Activation) -> Facts:
     variant = function.with_params(**dict.fromkeys(facts.missing, 1.0), subgradient=None)._binding.variant
     formula, slope = written(variant.graph), written(derivative(variant.graph, X))
     if function._formula in (get(name)._formula for name in names()):
-        textbook = definition_graph(facts.summary)
-        if len(formula) > _PLAIN_FORMULA or "derived_as" in variant["value",].ops:
-            formula = definition(facts.summary)
-        if textbook is not None:
-            formula = min(formula, definition(facts.summary), key=len)
-        if textbook is not None and formula == definition(facts.summary):
+        # A built-in may be rearranged for accuracy, and then its docstring's definition reads better.
+        stated, textbook = definition(facts.summary), definition_graph(facts.summary)
+        is_rearranged = len(formula) > _LONGEST_PLAIN_FORMULA or "derived_as" in variant["value",].ops
+        if is_rearranged or (textbook is not None and len(stated) < len(formula)):
+            formula = stated
+        if textbook is not None and formula == stated:
             slope = min(slope, written(derivative(textbook, X)), key=len)
     return dataclasses.replace(facts, formula=formula, derivative=slope)
 
