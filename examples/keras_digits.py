@@ -12,7 +12,6 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import nonlin
-import nonlin.keras  # Loading needs it; building and saving do not.
 
 
 def main(epochs=15):

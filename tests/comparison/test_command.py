@@ -69,7 +69,11 @@ def test_the_digits_need_no_target():
 
 @pytest.mark.parametrize(
     "line",
-    re.findall(r"^nonlin (.*)", (ROOT / "docs" / "compare.md").read_text(encoding="utf-8"), re.MULTILINE),
+    [
+        line
+        for page in ("compare.md", "functions.md")
+        for line in re.findall(r"^nonlin (.*)", (ROOT / "docs" / page).read_text("utf-8"), re.MULTILINE)
+    ],
 )
 def test_the_commands_in_the_manual(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -14,15 +14,27 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert "nonlin" in run_page(page)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 def test_the_tutorial_runs_and_draws_the_pictures_that_it_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run_page("tutorial.md")["model"].predict(np.ones((2, 13))).shape == (2,)
+    names = run_page("tutorial.md")
+    assert names["model"].predict(np.ones((2, 13))).shape == (2,)
     assert {path.name for path in tmp_path.glob("*.png")} == {p.name for p in ROOT.glob("docs/tutorial/*")}
+
+    text = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    printed = next(line for line in str(names["result"]).splitlines() if line.startswith("activation "))
+    assert " ".join(re.findall(r"^\| `(.*?)` \|", text, re.MULTILINE)).split() == printed.split()
