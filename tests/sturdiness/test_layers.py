@@ -103,7 +103,7 @@ def test_more_threads_than_the_workspace_has_slots():
         return [array.tobytes() for array in (net(x), y, *flattened(pullback(y)))]
 
     wanted = [*map(both, nets)]
-    with ThreadPoolExecutor(workspace._slots().count_ + 5) as pool:
+    with ThreadPoolExecutor(workspace._slots().length + 5) as pool:
         assert list(pool.map(both, nets * 15)) == wanted * 15
 
 
@@ -118,7 +118,7 @@ def test_a_child_forked_while_every_slot_is_taken_gets_them_back():
         while True:
             assert np.array_equal(net(x), wanted)
 
-    for _ in range(workspace._slots().count_):
+    for _ in range(workspace._slots().length):
         threading.Thread(target=keep_busy, daemon=True).start()
     fork_during(lambda: net(x), lambda: np.array_equal(net(x), wanted), 3)
 

@@ -13,7 +13,8 @@ from nonlin.adapters.layers.interpretation import Arrays, Layers
 from nonlin.backends import selection
 from nonlin.backends.cpu.driver import job_words
 from nonlin.backends.cpu.layers import rules
-from nonlin.backends.cpu.layers.script import Jobs, Script, as_rows
+from nonlin.backends.cpu.layers.part import divided_up
+from nonlin.backends.cpu.layers.script import Jobs, Script
 from nonlin.backends.cpu.layers.tape import TAPE
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
@@ -74,18 +75,22 @@ class KernelLayers(Layers):
         else:
             suits = rules.is_one_script(graph, script.size, rows)
             suits = suits and not self.is_quicker_itself(target, dtype, script.size, rows)
-        return (suits and script.can_be_written and script.jobs(batch_shape, self.threads())) or otherwise
+        if not (suits and script.can_be_written):
+            return otherwise
+        return script.jobs(batch_shape, self.threads()) or otherwise
 
     def run(self, graph: NetworkGraph, operands: Arrays) -> Arrays:
         if results := self.launched(graph, operands):
             return results
-        x, *others = operands = self.checked(graph, operands)
-        return self.run_checked(
-            graph, (self.evenly_spaced(x), *others) if self.quick_key(graph, operands) else operands
-        )
+        operands = self.checked(graph, operands)
+        if self.quick_key(graph, operands):  # Only a kernel needs this, and it may take a copy.
+            operands[0] = self.evenly_spaced(operands[0])
+        return self.run_checked(graph, operands)
 
     def run_checked(self, graph: NetworkGraph, operands: Arrays) -> Arrays:
-        return self.launched(graph, operands) or self._along(self.route(graph, None), graph, operands)
+        if results := self.launched(graph, operands):
+            return results
+        return self._without_script(self.route(graph, None), graph, operands)
 
     def launched(self, graph: NetworkGraph, operands: Arrays) -> Arrays | None:
         """The results, if kernels may run now and can read these arrays as they are."""
@@ -96,7 +101,7 @@ class KernelLayers(Layers):
             return results  # type: ignore[no-any-return]
         if (found := self.layouts(graph, operands)) is None:
             return None
-        if launch:  # Calls with different layouts take turns under that key.
+        if launch:  # It declined, so calls with different layouts share the quick key. Each gets a full one.
             launch = LAUNCHES.get(key := (latest, found)) or LAUNCHES.add(key, self._launch(graph, found))
         return LAUNCHES.add(latest, launch or self._launch(graph, found))(*operands)  # type: ignore[no-any-return]
 
@@ -111,32 +116,44 @@ class KernelLayers(Layers):
             return lambda *operands: (results := first(*operands)) and (*results[:-1], *second(results[-1]))
         dtypes = {own.dtype for i in graph.arrays if (own := layouts[i])}
         has_tape = graph.given and layouts[-1] and layouts[-1].dtype == TAPE
+        # The other routes need operands that have been checked and converted, and cannot read a tape.
         if target is None or dtypes != {dtype} or has_tape or not _script(graph, layouts, dtype, target):
             return decline
         # A launch with no work checks the layouts in a fraction of the time that Python would take.
         check = self.launcher(Plan(_NO_TILES, precision_of(dtype), 0, [], [], {}), layouts, target)
-        return lambda *operands: None if check(*operands) is None else self._along(route, graph, operands)
+        follow = functools.partial(self._without_script, route, graph)
+        return lambda *operands: None if check(*operands) is None else follow(operands)
 
-    def _along(self, route: Jobs | Route, graph: NetworkGraph, operands: Arrays) -> Arrays:
+    def _without_script(self, route: Jobs | Route, graph: NetworkGraph, operands: Arrays) -> Arrays:
+        """Follows a route that has been chosen."""
+        if route is Route.LAYER_BY_LAYER:
+            if (count := self._slab_count(graph, operands)) > 1:
+                return self._in_slabs(graph, operands, count)
+            return self.interpreted(graph, operands, self._layer_by_route)
         if graph.layer:
             return self.layer_by_library(graph.layer, operands)
-        if route is Route.LIBRARY:
-            return self.interpreted(graph, operands, self.layer_by_library)
-        x, widest = operands[0], max([operands[index].shape[0] for index in graph.weights])
-        is_large = (
-            self.quick_key(graph, operands) and (rows := math.prod(x.shape[:-1])) > rules.FEWEST_SLAB_ROWS
-        )
-        count = -(-rows // rules.slab_rows(widest, self.threads())) if is_large else 1
-        if count == 1 or not _treats_rows_alike(graph, operands):
-            return self.interpreted(graph, operands, self._layer_by_route)
+        return self.interpreted(graph, operands, self.layer_by_library)
 
-        # A large batch goes in slabs of rows, so that no hidden layer's values exist for all of it at once.
+    def _slab_count(self, graph: NetworkGraph, operands: Arrays) -> int:
+        """A large batch goes in slabs of rows, so that no hidden layer's values exist for all at once."""
+        if not self.quick_key(graph, operands):
+            return 1
+        rows = math.prod(operands[0].shape[:-1])
+        if rows <= rules.FEWEST_SLAB_ROWS:
+            return 1
+        widest = max([operands[index].shape[0] for index in graph.weights])
+        count = divided_up(rows, rules.slab_rows(widest, self.threads()))
+        return count if count > 1 and _treats_rows_alike(graph, operands) else 1
+
+    def _in_slabs(self, graph: NetworkGraph, operands: Arrays, count: int) -> Arrays:
+        batch_shape = operands[0].shape[:-1]
+        rows = math.prod(batch_shape)
         batches, results = {i: self.as_rows(operands[i]) for i in graph.batches}, list[Any]()
         edges = [rows * index // count // 64 * 64 for index in range(count)]
         for start, stop in itertools.pairwise([*edges, rows]):
             slab = [batches[i][start:stop] if i in batches else a for i, a in enumerate(operands)]
             parts = self.interpreted(graph, slab, self._layer_by_route)
-            results = results or [self.empty((*x.shape[:-1], *part.shape[1:]), part) for part in parts]
+            results = results or [self.empty((*batch_shape, *part.shape[1:]), part) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result.reshape(rows, *part.shape[1:])[start:stop] = part
         return results
@@ -154,12 +171,9 @@ class KernelLayers(Layers):
     def from_kept(self, passes: Passes, operands: Arrays, kept: Arrays, grads: Arrays) -> Arrays | None:
         """The gradients, unless they need a tape and no kernel may run now."""
         arguments = passes.for_backward(operands, kept, [*map(self.evenly_spaced, grads)])
-        has_tape = kept and str(kept[0].dtype).endswith(TAPE)
-        return (
-            self.launched(passes.backward, arguments)
-            if has_tape
-            else self.run_checked(passes.backward, arguments)
-        )
+        if kept and str(kept[0].dtype).endswith(TAPE):  # PyTorch's name for it starts with "torch.".
+            return self.launched(passes.backward, arguments)
+        return self.run_checked(passes.backward, arguments)
 
     def from_the_start(self, passes: Passes, operands: Arrays, grads: Arrays) -> Arrays:
         """The gradients, by way of another forward pass."""
@@ -177,10 +191,22 @@ def _script(graph: NetworkGraph, layouts: Layouts, dtype: str, target: Target) -
         layout = own[index]
         if not layout.shape or layout.shape[:-1] != batch_shape or 0 in batch_shape:
             return None
-        if (rows := as_rows(layout)) is None:
+        if (rows := _with_two_axes(layout)) is None:
             return None
+        # One script serves any number of rows, unless that number is a stride of its result.
         own[index] = rows if has_fixed_rows else Layout((1, rows.shape[1]), rows.strides, rows.dtype)
     return script_for(graph, tuple(own), dtype, target)
+
+
+def _with_two_axes(layout: Layout) -> Layout | None:
+    """A batch as (rows, units), or None if its rows are not evenly spaced."""
+    rows, down = 1, 0
+    for size, stride in zip(layout.shape[-2::-1], layout.strides[-2::-1], strict=True):
+        if size != 1:
+            if rows > 1 and stride != rows * down:
+                return None
+            rows, down = rows * size, down if rows > 1 else stride
+    return Layout((rows, layout.shape[-1]), (down, layout.strides[-1]), layout.dtype)
 
 
 def _treats_rows_alike(graph: NetworkGraph, operands: Arrays) -> bool:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from nonlin.backends.cpu import kernels
 from nonlin.backends.cpu.layers import dot_product, outer_product
@@ -11,7 +11,7 @@ from nonlin.backends.cpu.layers.dot_product import DotProduct
 from nonlin.backends.cpu.layers.interpreter import FIRST_ARRAY, NULL
 from nonlin.backends.cpu.layers.matrix import Counter, Matrix, Span, moving
 from nonlin.backends.cpu.layers.outer_product import MOST_DEPTH, OuterProduct, Staging
-from nonlin.backends.cpu.layers.part import Part, evened, rounded_up
+from nonlin.backends.cpu.layers.part import Part, divided_up, evened, rounded_up
 from nonlin.backends.cpu.layers.transposition import Transposition
 from nonlin.backends.cpu.scheduling import kernel_and_axes
 from nonlin.backends.cpu.signature import Signature
@@ -27,11 +27,10 @@ _ZERO_AND_ONE: dict[str, Any] = {
 
 _STREAMS = 8  # The rows of b that a processor can fetch from memory side by side.
 _MOST_DOT_DEPTH = 4096
-_MOST_PIECES = 128  # That are added to one total. Each addition rounds, and the errors pile up.
+_MOST_PIECES = 128  # No more are added to one total, since each addition rounds and the errors pile up.
 
 
-def constant(part: Part, value: bool, shape: tuple[int, int]) -> Matrix:
-    """Zeros or ones."""
+def constant(part: Part, value: Literal[0, 1], shape: tuple[int, int]) -> Matrix:
     name = part.precision.name
     return Matrix(NULL, name, shape, (0, 0), ctypes.addressof(_ZERO_AND_ONE[name]) + value * part.item)
 
@@ -50,7 +49,7 @@ def pieces(
 
     Very many pieces are added up in groups, which keeps a long sum accurate.
     """
-    count = -(-depth // most)
+    count = divided_up(depth, most)
     length = min(rounded_up(evened(depth, most), part.lanes), most)
     if count <= _MOST_PIECES:
         for span in part.loop(depth, length):
@@ -61,7 +60,7 @@ def pieces(
     subtotal = part.scratch(c.dtype, c.shape, strides)
     for group in part.loop(depth, length * math.isqrt(count)):
         for span in part.loop(group.length, length):
-            yield span.within(group), constant(part, False, c.shape) if span.is_first else subtotal, subtotal
+            yield span.within(group), constant(part, 0, c.shape) if span.is_first else subtotal, subtotal
         evaluate(part, ADD, [start if group.is_first else c, subtotal], [c])
     part.release(subtotal)
 
@@ -91,15 +90,14 @@ def multiply(part: Part, a: Matrix, b: Matrix, start: Matrix, c: Matrix, pitch: 
         arguments = Argument(a.dtype, Access.UNIFORM), _argument(b, 1), _argument(so_far, 1), part.precision
         for span in Span(0, whole), Span(whole, c.shape[1] - whole):
             if span.length:
-                width, partial = -(-min(span.length, panel) // part.lanes), bool(span.length % part.lanes)
                 signature = OuterProduct(
                     *arguments,
-                    width,
-                    partial,
-                    rows_ahead,
-                    staging,
-                    so_far == total,
-                    b.is_cold and c.shape[0] > 1,
+                    width=divided_up(min(span.length, panel), part.lanes),
+                    partial=bool(span.length % part.lanes),
+                    rows_ahead=rows_ahead,
+                    staging=staging,
+                    accumulates=so_far == total,
+                    streams_b=b.is_cold and c.shape[0] > 1,
                 )
                 own = right.moved(span, pitch).columns(Span(0, span.length))
                 _product(part, signature, left, own, so_far.columns(span), total.columns(span), pitch)
@@ -124,6 +122,7 @@ def _product(
     c: Matrix,
     pitch: int,
 ) -> None:
+    # The depth travels as a pointer from NULL, so that it can shrink by the block's padding.
     steps = moving(Counter.PADDING, -(a.ragged[1] or b.ragged[0]))
     depth = Matrix(NULL, "int64", (1, 1), (pitch, 0), a.shape[1], steps)
     kernel = kernels.compiled(signature, part.target)

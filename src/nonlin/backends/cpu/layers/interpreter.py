@@ -23,7 +23,8 @@ from nonlin.backends.cpu.layers.matrix import COUNTERS, Counter
 from nonlin.backends.cpu.signature import ARGUMENTS
 from nonlin.backends.cpu.targets import Target
 
-# The kernel's first pointers. The tile's number comes as a pointer that moves by one byte for each tile.
+# The positions of the kernel's pointers. A kernel gets nothing but pointers, so the tile's number comes as
+# one that moves by a byte for each tile. A fixed address, or a plain number, is an offset from NULL.
 HEADER, TILE, NULL, WORKSPACE, FIRST_ARRAY = range(5)
 REPEAT = 0
 _CALL_WORDS, _REPEAT_WORDS = 7, 4
@@ -33,14 +34,17 @@ BLOCK_CASES = tuple(itertools.product((False, True), repeat=3))
 
 
 class Header(NamedTuple):
-    """The words of a header. The address of the part for each of the `BLOCK_CASES` follows them."""
+    """How one call's rows and units are cut up.
+
+    In memory, these words are followed by the address of the part for each of the `BLOCK_CASES`.
+    """
 
     rows: int
     tile_rows: int
     block_rows: int
     lanes: int  # A block is padded to a multiple of this many rows.
-    unit_tiles: int = 1
-    tile_units: int = 0
+    unit_tiles: int = 1  # Among how many tiles a wide layer's units are shared.
+    tile_units: int = 0  # The units in each of those but the last.
 
 
 @jit.once

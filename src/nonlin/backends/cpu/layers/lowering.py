@@ -23,15 +23,11 @@ class Lowering:
         is_first: bool,
     ) -> None:
         """`is_first` says that the block starts its tile's totals. Later blocks add to them."""
-        self.block, self.part, self.widths, self.tape, self.is_first = (
-            block,
-            block.part,
-            widths,
-            tape,
-            is_first,
-        )
+        self.block, self.part = block, block.part
+        self.widths, self.tape, self.is_first = widths, tape, is_first
+        # The caller's arrays, as they lie.
         self.outside = {node: block.of(a) if is_batch(node) else a for node, a in operands.items()}
-        self.inside = dict(tape)  # The batches that are laid out as a block.
+        self.inside = dict(tape)  # The batches that are laid out as a block, in the workspace or on the tape.
 
     def write(self, graph: NetworkGraph, results: list[Matrix], dtype: str) -> None:
         activated = {node for own in graph.operations if own.op == APPLIED for node in own.arguments}
@@ -106,9 +102,10 @@ class Lowering:
 
     def _total(self, operation: Operation, total: Matrix) -> None:
         like, *arguments = operation.arguments
-        start, batches = self.block.zeros(total) if self.is_first else total, map(self._matrix, arguments)
+        start = self.block.zeros(total) if self.is_first else total
+        batches = map(self._matrix, arguments)
         for batch in batches:
-            if kind_of(like) is Kind.WEIGHT:
+            if kind_of(like) is Kind.WEIGHT:  # A weight's terms come in pairs.
                 self.block.add_product(batch, next(batches), start, total)
             else:
                 self.block.add_rows(batch, start, total)

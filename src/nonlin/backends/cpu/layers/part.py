@@ -13,22 +13,27 @@ from nonlin.graph.precision import Precision
 _CACHE_LINE = 64
 
 
+def divided_up(size: int, step: int) -> int:
+    """The quotient, rounded up."""
+    return -(-size // step)
+
+
 def rounded_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
 def evened(size: int, most: int) -> int:
-    """The length of the fewest equal pieces of at most so many."""
-    return -(-size // -(-size // most))
+    """The length of each piece, if `size` is cut evenly into the fewest that are no longer than `most`."""
+    return divided_up(size, divided_up(size, most))
 
 
 class Part:
     def __init__(self, target: Target, precision: Precision) -> None:
         self.target, self.precision = target, precision
         self.lanes, self.item = target.vector_bits // precision.bits, precision.bits // 8
-        self.words = array.array("q", [1])
+        self.words = array.array("q", [1])  # The first word counts them all.
         self.scratch_bytes = 0
-        self._kernels: set[Kernel] = set()  # The words point to their code.
+        self._kernels: set[Kernel] = set()  # Held so that their code, which the words point to, is not freed.
         self._counter: int = Counter.LOOP
         self._sizes: dict[int, int] = {}  # Of each piece of the scratch space, by its offset.
         self._free: list[int] = []
@@ -55,12 +60,10 @@ class Part:
         if fitting := [offset for offset in reversed(self._free) if self._sizes[offset] >= size]:
             self._free.remove(offset := min(fitting, key=self._sizes.__getitem__))
         else:
-            offset = self.scratch_bytes
             # Pieces that started at like addresses would compete for the same few sets of the cache.
-            self._sizes[offset], self.scratch_bytes = (
-                size,
-                offset + size + 3 * _CACHE_LINE * (size % 512 == 0),
-            )
+            offset, gap = self.scratch_bytes, 3 * _CACHE_LINE if size % 512 == 0 else 0
+            self._sizes[offset] = size
+            self.scratch_bytes += size + gap
         return Matrix(WORKSPACE, dtype, shape, strides, offset)
 
     def release(self, matrix: Matrix) -> None:
@@ -71,6 +74,7 @@ class Part:
     def call(
         self, kernel: Kernel, matrices: Sequence[Matrix], shape: Sequence[int], ragged: Sequence[bool]
     ) -> None:
+        """`ragged` says, for each axis, whether the block's padding is to be taken off its length."""
         self._kernels.add(kernel)
         moves = [(i, *move) for i, a in enumerate(matrices) for move in enumerate(a.steps) if move[1]]
         words = [kernel.code.address, len(matrices), len(moves), *shape, *ragged]

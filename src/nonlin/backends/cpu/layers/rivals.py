@@ -8,7 +8,8 @@ from nonlin.backends.cpu.targets import Target, host_features
 
 ROWS_FOR_MATRIX_INSTRUCTIONS = 12  # With fewer, those for 16-bit products are no help.
 _WORTH_HANDING_OVER = 5_000_000  # Multiplications, beside which the way through Python is cheap.
-_THIN, _MANY_ROWS = 16, 4096
+_THIN = 16  # A layer is thin if it has fewer outputs, or inputs, than this.
+_MANY_ROWS = 4096
 _MATRIX_FEATURES = {"bfloat16": {"avx512bf16", "amx-bf16"}, "float16": {"amx-fp16", "avx512fp16"}}
 
 
@@ -26,7 +27,7 @@ def has_matrix_instructions(dtype: str) -> bool:
 
 
 def few_rows(target: Target, is_by_column: bool) -> int:
-    """A library repacks the weights at each call, which up to so many rows cannot repay.
+    """The most rows with which nonlin wins because a library repacks the weights at each call.
 
     MKL's kernels for Intel's processors read weights by column as they lie.
     """
@@ -37,11 +38,8 @@ def beats_library(target: Target, size: Size, rows: int, is_half_rate: bool = Fa
     """For float32 and float64. A library may be known to reach only half of this processor's rate."""
     outputs, inputs = size.first.shape
     is_large = size.is_one_layer and rows * size.weights >= _WORTH_HANDING_OVER
-    if (
-        rows == 1
-        and size.is_by_column
-        and (size.weights >= _WORTH_HANDING_OVER // 4 or (outputs < _THIN and not size.is_small))
-    ):
+    is_long = size.weights >= _WORTH_HANDING_OVER // 4 or (outputs < _THIN and not size.is_small)
+    if rows == 1 and size.is_by_column and is_long:
         return False  # The library's product runs at the speed of memory.
     if is_large and outputs < _THIN:  # A library is poor at this shape, unless there are few inputs too.
         return inputs >= _THIN

@@ -4,21 +4,25 @@ from typing import NamedTuple
 
 from nonlin.backends.cpu.layers import outer_product
 from nonlin.backends.cpu.layers.interpreter import Header
-from nonlin.backends.cpu.layers.part import evened, rounded_up
+from nonlin.backends.cpu.layers.part import divided_up, evened, rounded_up
 from nonlin.backends.cpu.layers.workspace import SLOT_BYTES
 from nonlin.backends.cpu.targets import Target
 from nonlin.backends.layouts import ITEM_BYTES, Layout
 from nonlin.graph.network.graph import NetworkGraph
 
-_SMALL = 150_000  # Weights. These and their gradients stay in the second-level cache from block to block.
-NARROW_LAYER = 20_000  # Weights in a layer. With so few, launching it alone would take much of its time.
-BLOCK_BYTES = 256  # Of one unit's values, in a block that goes through several layers or onto the tape.
-_LEAST_BYTES = 64  # The same, at the least: one vector of the widest kind.
+# So many weights, and their gradients, stay in the second-level cache from block to block.
+_SMALL_NETWORK = 150_000
+# If a layer with so few weights ran alone, much of its time would go in the launch.
+NARROW_LAYER = 20_000
+# The most that one unit's values take, in a block that goes through several layers or onto the tape.
+BLOCK_BYTES = 256
+_LEAST_BLOCK_BYTES = 64  # One vector of the widest kind.
 FEWEST_SLAB_ROWS = 256
 CACHED_BYTES = 128 << 10  # A larger matrix is taken to come from beyond the second-level cache.
 
-# Up to so many weights, layers run apart only if there is work for several threads but not a block for each.
-_MEDIUM, _ROWS_TO_SHARE = 600_000, range(5, 128)
+# A network with up to so many weights is one script, except at these numbers of rows. They are enough work
+# for several threads but too few to give each a block, so the threads share each layer's units instead.
+_MEDIUM_NETWORK, _ROWS_TO_SHARE = 600_000, range(5, 128)
 _WIDEST_IN_TRAINING = 2048  # Units. The backward pass must fit in the workspace if the forward pass does.
 _WORTH_A_THREAD = 400_000  # Multiplications: some microseconds, beside which sharing out is cheap.
 _MOST_UNITS = 768  # In one tile of a wide layer.
@@ -29,11 +33,13 @@ _USUAL_TILES, _MOST_TILE_ROWS, _WORTH_SHORT_TILES = 16, 2048, 50_000
 
 
 def is_small(weights: int, largest_layer: int) -> bool:
-    return weights <= _SMALL or largest_layer <= NARROW_LAYER
+    return weights <= _SMALL_NETWORK or largest_layer <= NARROW_LAYER
 
 
 class Size(NamedTuple):
-    weights: int
+    """What the rules know of a graph."""
+
+    weights: int  # In all the layers together.
     largest: int  # The weights of the largest layer.
     widest: int  # The units of the widest batch.
     live_units: int  # About the most that a block holds at once. Both passes of training give the same.
@@ -57,14 +63,17 @@ def live_units(graph: NetworkGraph, units: int) -> int:
 
 def _block_bytes(size: Size) -> int:
     """With many streams a block has fewer rows, so that it fits in the workspace."""
-    return min(BLOCK_BYTES, SLOT_BYTES // (size.live_units or 1) // _LEAST_BYTES * _LEAST_BYTES)
+    return min(BLOCK_BYTES, SLOT_BYTES // (size.live_units or 1) // _LEAST_BLOCK_BYTES * _LEAST_BLOCK_BYTES)
 
 
 def is_one_script(graph: NetworkGraph, size: Size, rows: int) -> bool:
     """Whether each block of rows should go through the whole graph."""
     if graph.is_training:
-        return size.is_small and size.widest <= _WIDEST_IN_TRAINING and _block_bytes(size) >= _LEAST_BYTES
-    return bool(graph.layer) or size.is_small or (size.weights <= _MEDIUM and rows not in _ROWS_TO_SHARE)
+        fits = size.widest <= _WIDEST_IN_TRAINING and _block_bytes(size) >= _LEAST_BLOCK_BYTES
+        return size.is_small and fits
+    if graph.layer or size.is_small:
+        return True
+    return size.weights <= _MEDIUM_NETWORK and rows not in _ROWS_TO_SHARE
 
 
 def has_few_rows(size: Size, lanes: int, rows: int) -> bool:
@@ -85,29 +94,33 @@ def tiling(
     size: Size, target: Target, lanes: int, rows: int, units: int, has_totals: bool, threads: int
 ) -> Header:
     """`units` is 0 unless the graph is one layer, whose units can then be shared among tiles too."""
-    few = has_few_rows(size, lanes, rows)
-    height = rows if few else _block_rows(target, lanes, rows, _block_bytes(size) or _LEAST_BYTES)
-    padding = 1 if few else lanes
+    if are_few := has_few_rows(size, lanes, rows):
+        height, multiple = rows, 1
+    else:
+        height, multiple = _block_rows(target, lanes, rows, _block_bytes(size) or _LEAST_BLOCK_BYTES), lanes
     if has_totals:
         fewest = 256 if size.weights < _WORTH_SHORT_TILES else 96
-        count = max(min(rows // fewest, _USUAL_TILES), -(-rows // _MOST_TILE_ROWS), 1)
-        return Header(rows, rounded_up(-(-rows // count), height), height, padding)
+        count = max(min(rows // fewest, _USUAL_TILES), divided_up(rows, _MOST_TILE_ROWS), 1)
+        return Header(rows, rounded_up(divided_up(rows, count), height), height, multiple)
     if not units or (size.is_small and units <= _MOST_UNITS):
-        return Header(rows, height, height, padding, 1, units)
+        return Header(rows, height, height, multiple, 1, units)
 
     # Each tile of a wide layer packs its own rows and reads its own weights, so large tiles are cheapest.
     # But all threads should finish together.
-    heights = [rows] if few else [_block_rows(target, lanes, rows, most) for most in (1024, 512, 256)]
-    fewest, step = (-(-units // (8 * _MOST_UNITS)), 4 * lanes) if few else (-(-units // _MOST_UNITS), 12)
-    widths = [rounded_up(-(-units // count), step) for count in range(fewest, fewest + threads)]
+    if are_few:
+        heights, fewest, step = [rows], divided_up(units, 8 * _MOST_UNITS), 4 * lanes
+    else:
+        heights = [_block_rows(target, lanes, rows, most) for most in (1024, 512, 256)]
+        fewest, step = divided_up(units, _MOST_UNITS), 12
+    widths = [rounded_up(divided_up(units, count), step) for count in range(fewest, fewest + threads)]
 
     def time(height: int, width: int) -> int:
         """In multiplications. Packing a number costs about 16, and fetching a weight about 8."""
-        tiles = -(-rows // height) * -(-units // width)
-        return -(-tiles // threads) * (height * width + 16 * height + 8 * width)
+        tiles = divided_up(rows, height) * divided_up(units, width)
+        return divided_up(tiles, threads) * (height * width + 16 * height + 8 * width)
 
     _, height, width = min([(time(height, width), height, width) for height in heights for width in widths])
-    return Header(rows, height, height, padding, -(-units // width), width)
+    return Header(rows, height, height, multiple, divided_up(units, width), width)
 
 
 def _block_rows(target: Target, lanes: int, rows: int, most_bytes: int) -> int:
@@ -115,16 +128,14 @@ def _block_rows(target: Target, lanes: int, rows: int, most_bytes: int) -> int:
 
     They are evened out, so that the last block is not nearly empty.
     """
-    vectors, panel = (
-        evened(-(-rows // lanes), most_bytes * 8 // target.vector_bits),
-        outer_product.widest(target),
-    )
+    vectors = evened(divided_up(rows, lanes), most_bytes * 8 // target.vector_bits)
+    panel = outer_product.widest(target)
     return (rounded_up(vectors, panel) if vectors > panel else vectors) * lanes
 
 
 def tiles_per_thread(size: Size, header: Header) -> int:
     rows = max(header.tile_rows, 8)  # With fewer, the time goes in reading the weights.
-    return -(-_WORTH_A_THREAD * header.unit_tiles // (size.row_multiplications * rows))
+    return divided_up(_WORTH_A_THREAD * header.unit_tiles, size.row_multiplications * rows)
 
 
 def slab_rows(widest: int, threads: int) -> int:

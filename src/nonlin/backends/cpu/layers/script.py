@@ -12,13 +12,13 @@ from nonlin.backends.cpu.layers.block import Block
 from nonlin.backends.cpu.layers.interpreter import BLOCK_CASES, FIRST_ARRAY, Header
 from nonlin.backends.cpu.layers.lowering import Lowering
 from nonlin.backends.cpu.layers.matrix import Counter, Matrix, Span, moving
-from nonlin.backends.cpu.layers.part import Part, rounded_up
+from nonlin.backends.cpu.layers.part import Part, divided_up, rounded_up
 from nonlin.backends.cpu.layers.tape import Tape
 from nonlin.backends.cpu.layers.totals import Totals
 from nonlin.backends.cpu.layers.workspace import SLOT_BYTES
 from nonlin.backends.cpu.scheduling import Schedule
 from nonlin.backends.cpu.targets import Target
-from nonlin.backends.layouts import ITEM_BYTES, Layout, Shape, precision_of
+from nonlin.backends.layouts import Layout, Shape, dense_strides, precision_of
 from nonlin.backends.planner import NO_ARRAY, Plan, Source
 from nonlin.graph.caching import cached_property
 from nonlin.graph.network.graph import NetworkGraph
@@ -26,17 +26,6 @@ from nonlin.graph.network.nodes import OVER_ROWS, PRODUCT, is_batch
 from nonlin.graph.network.shapes import widths
 from nonlin.graph.nodes import Node
 from nonlin.graph.program import Role
-
-
-def as_rows(layout: Layout) -> Layout | None:
-    """A batch with two axes, or None if its rows are not evenly spaced."""
-    rows, down = 1, 0
-    for size, stride in zip(layout.shape[-2::-1], layout.strides[-2::-1], strict=True):
-        if size != 1:
-            if rows > 1 and stride != rows * down:
-                return None
-            rows, down = rows * size, down if rows > 1 else stride
-    return Layout((rows, layout.shape[-1]), (down, layout.strides[-1]), layout.dtype)
 
 
 class Jobs(NamedTuple):
@@ -47,11 +36,12 @@ class Jobs(NamedTuple):
 
 
 class Script:
-    """All that does not depend on the number of rows. A batch's layout has two axes, and any such number."""
+    """All that does not depend on the number of rows. A batch's layout has two axes, of which the first
+    may have any length."""
 
     def __init__(self, graph: NetworkGraph, layouts: Sequence[Layout], dtype: str, target: Target) -> None:
         self.graph, self.dtype, self.target, self.precision = graph, dtype, target, precision_of(dtype)
-        self.lanes, self.item = target.vector_bits // self.precision.bits, self.precision.bits // 8
+        self.lanes = target.vector_bits // self.precision.bits
         self.layouts = dict(zip(graph.operands, layouts, strict=True))
         self.widths: dict[Node, int] = widths(graph, [layout.shape for layout in layouts])
         weights = [layouts[i] for i in graph.weights]
@@ -65,12 +55,10 @@ class Script:
             is_one_layer=graph.layer is not None,
             row_multiplications=sum(self._multiplications(own.op, own.arguments) for own in products),
         )
-        self._arguments = len(layouts) + bool(graph.given)
+        self._arguments = len(layouts) + bool(graph.given)  # A backward pass takes a tape too.
         self._batch_results = len(graph.results) - len(graph.totals)
-        self._tape, self._totals = (
-            Tape(graph, self.widths, self.lanes, self.item),
-            Totals(graph, self.layouts, dtype, target),
-        )
+        self._tape = Tape(graph, self.widths, self.lanes, self.precision.bits // 8)
+        self._totals = Totals(graph, self.layouts, dtype, target)
         self._parts: dict[tuple[int | bool, ...], Part] = {}
         self._adder = functools.lru_cache(maxsize=32)(self._totals.adder)
 
@@ -106,7 +94,8 @@ class Script:
         if (parts := self._parts_for(header, units)) is None:
             return None
         buffers = [self._layout_of_result(node, batch_shape) for node in graph.results[: self._batch_results]]
-        totals, tiles, second = self._totals, -(-rows // header.tile_rows), None
+        totals, tiles, second = self._totals, divided_up(rows, header.tile_rows), None
+        # A single tile writes the totals themselves, unless they must then be rounded to 16 bits.
         if graph.totals and (tiles > 1 or totals.layouts != totals.of_one_tile):
             position = self._arguments + len(buffers)
             sources = [*_whole_arrays(position), *(Source(position, start) for start in totals.starts)]
@@ -122,14 +111,11 @@ class Script:
     def _layout_of_result(self, node: Node, batch_shape: Shape) -> Layout:
         layer, shape = self.graph.layer, (*batch_shape, self.widths[node])
         dtype = self.precision.name if layer and layer.unrounded else self.dtype
-        strides = [ITEM_BYTES[dtype]]
-        if layer and layer.by_column:
-            return Layout(shape, (strides[0], strides[0] * shape[0]), dtype)
-        for size in shape[:0:-1]:
-            strides.insert(0, strides[0] * size)
-        return Layout(shape, tuple(strides), dtype)
+        strides = (1, shape[0]) if layer and layer.by_column else dense_strides(shape)
+        return Layout.of_elements(shape, strides, dtype)
 
     def _parts_for(self, header: Header, units: int) -> list[Part | None] | None:
+        """A part for each of the `BLOCK_CASES` that occurs. None if one would not fit in the workspace."""
         rows, tile_rows, height, lanes, unit_tiles, tile_units = header
         last_start, parts = (rows - 1) // height * height, list[Part | None]()
         for has_last_units, is_first, is_short in BLOCK_CASES:
@@ -149,8 +135,10 @@ class Script:
             parts.append(part)
         return parts
 
-    def _part(self, rows: int, columns: int, few: bool, is_short: bool, units: int, is_first: bool) -> Part:
-        graph, block = self.graph, Block(Part(self.target, self.precision), columns, few, is_short)
+    def _part(
+        self, rows: int, columns: int, has_few_rows: bool, is_short: bool, units: int, is_first: bool
+    ) -> Part:
+        graph, block = self.graph, Block(Part(self.target, self.precision), columns, has_few_rows, is_short)
         operands = {
             node: _as_matrix(node, layout, position)
             for position, (node, layout) in enumerate(self.layouts.items())
@@ -184,8 +172,9 @@ class Script:
     ) -> Plan[Schedule]:
         words = array.array("q", [*header, *[part.words.buffer_info()[0] if part else 0 for part in parts]])
         sources = [Source(NO_ARRAY, words.buffer_info()[0]), *[Source(NO_ARRAY)] * (FIRST_ARRAY - 1), *arrays]
-        tiles, still = -(-header.rows // header.tile_rows) * header.unit_tiles, [0] * len(sources)
-        counting = still.copy()
+        tiles = divided_up(header.rows, header.tile_rows) * header.unit_tiles
+        # From one tile to the next, no pointer moves but the one that stands for the tile's number.
+        still, counting = [0] * len(sources), [0] * len(sources)
         counting[interpreter.TILE] = 1
         axes = [(1, still, 1, still), (tiles, still, 1, counting)]
         job = job_words(

@@ -15,19 +15,24 @@ TAPE = "int32"  # Only a script can read a tape, so it is given a dtype that no 
 class Tape:
     def __init__(self, graph: NetworkGraph, widths: Mapping[Node, int], lanes: int, item: int) -> None:
         self._widths = {node: widths[node] for node in graph.keeps or graph.given}
-        self._lanes, self._item, self._has_streams = lanes, item, len(self._widths) > len(graph.weights)
+        self._lanes, self._item = lanes, item
+        self._has_streams = len(self._widths) > len(graph.weights)
 
-    def _padded(self, few: bool) -> list[int]:
-        """Each batch's units. An odd number keeps streams, which are read together, apart in the cache."""
-        return [rounded_up(n, self._lanes) if few else n | self._has_streams for n in self._widths.values()]
+    def _padded(self, has_few_rows: bool) -> list[int]:
+        """How many units each batch has room for."""
+        if has_few_rows:
+            return [rounded_up(units, self._lanes) for units in self._widths.values()]
+        # An odd number keeps streams, which are read together, apart in the cache.
+        return [units | 1 if self._has_streams else units for units in self._widths.values()]
 
-    def layout(self, rows: int, few: bool) -> Layout:
-        size = sum(self._padded(few)) * (rows if few else rounded_up(rows, self._lanes)) * self._item
+    def layout(self, rows: int, has_few_rows: bool) -> Layout:
+        padded_rows = rows if has_few_rows else rounded_up(rows, self._lanes)
+        size = sum(self._padded(has_few_rows)) * padded_rows * self._item
         return Layout((size // ITEM_BYTES[TAPE],), (ITEM_BYTES[TAPE],), TAPE)
 
     def matrices(self, block: Block, array: int) -> dict[Node, Matrix]:
         """Where each of a block's batches lies."""
-        dtype, padded, found = block.part.precision.name, self._padded(block.few), {}
+        dtype, padded, found = block.part.precision.name, self._padded(block.has_few_rows), {}
         start = Matrix(array, dtype, (0, 0), (0, 0)).moved(block.rows, sum(padded) * self._item)
         for (node, units), length in zip(self._widths.items(), padded, strict=True):
             found[node] = start._replace(shape=(units, block.columns), strides=block.strides(units, dtype))

@@ -20,7 +20,8 @@ class Totals:
         self, graph: NetworkGraph, operands: Mapping[Node, Layout], dtype: str, target: Target
     ) -> None:
         self._target, self._precision = target, precision_of(dtype)
-        self.layouts, self.of_one_tile = list[Layout](), list[Layout]()
+        self.layouts: list[Layout] = []  # Of the results.
+        self.of_one_tile: list[Layout] = []  # The same in the compute type, for one tile's partial sums.
         for node in graph.totals:
             # A gradient is in its weight's order, as an optimiser will read the two side by side.
             (shape, strides, _), compute = operands[node.args[0]], self._precision.name
@@ -36,13 +37,13 @@ class Totals:
         return Layout((tiles * self.tile_bytes // item,), (item,), self._precision.name)
 
     def adder(self, tiles: int) -> Part:
-        """It takes the partial sums and then the totals. Adding in pairs rounds least."""
+        """The part that adds up the tiles' partial sums. Its arrays are those, and then the totals."""
         part, compute = Part(self._target, self._precision), self._precision.name
 
         def flat(position: int, dtype: str, length: int, offset: int = 0) -> Matrix:
             return Matrix(FIRST_ARRAY + position, dtype, (1, length), (0, ITEM_BYTES[dtype]), offset)
 
-        while half := tiles // 2:
+        while half := tiles // 2:  # Adding in pairs rounds least.
             tiles -= half
             length = half * self.tile_bytes // part.item
             lower, upper = flat(0, compute, length), flat(0, compute, length, tiles * self.tile_bytes)

@@ -21,7 +21,7 @@ _LINE_WORDS = 8
 
 
 class _Slots(NamedTuple):
-    count_: int
+    length: int
     memory: int
     busy: Any  # A cache line for each slot, and then one for the number of the next slot to try.
     owners: Any  # The thread that had each slot last.
@@ -47,11 +47,8 @@ def claimed(code: Function) -> Iterator[Value]:
     """The address of a slot that no other thread is using. A thread prefers the one that is in its cache."""
     slots = _slots()
     busy, owners = (code.address(ctypes.addressof(words)) for words in (slots.busy, slots.owners))
-    me, slot, found = (
-        code.call("i32", python_function(code, "PyThread_get_thread_ident")).cast("zext", "i64"),
-        code.variable(0),
-        code.label(),
-    )
+    me = code.call("i32", python_function(code, "PyThread_get_thread_ident")).cast("zext", "i64")
+    slot, found = code.variable(0), code.label()
 
     def take(number: Value) -> None:
         slot.set(number)
@@ -61,11 +58,11 @@ def claimed(code: Function) -> Iterator[Value]:
                 owners.word(number).store(me)
             code.jump_if(code.literal("i1", "true"), found)
 
-    with code.loop(0, slots.count_) as number, code.when(owners.word(number).load().equals(me)):
+    with code.loop(0, slots.length) as number, code.when(owners.word(number).load().equals(me)):
         take(number)
     with code.repeat():
-        turn = code.emit("i64", f"atomicrmw add {busy.word(slots.count_ * _LINE_WORDS)}, i64 1 monotonic")
-        take(turn % slots.count_)
+        turn = code.emit("i64", f"atomicrmw add {busy.word(slots.length * _LINE_WORDS)}, i64 1 monotonic")
+        take(turn % slots.length)
         yield_cpu(code)
     code.place(found)
     mine = slot.get()
