@@ -33,7 +33,7 @@ class _Network(Protocol):
     @property
     def _trained(self) -> tuple[Node, ...]: ...
 
-    def _with(self, x: Any) -> tuple[Layers, list[Any]]: ...
+    def _prepared(self, x: Any) -> tuple[Layers, list[Any]]: ...
 
     def _by_layer(self, gradients: dict[Any, Any]) -> Gradients: ...
 
@@ -56,7 +56,7 @@ class Derivatives:
             raise ValueError(f"name at least one term, such as (0,) or {NAMES[0]!r}")
         self.terms = tuple(map(self._checked, terms))
         variants = tuple([layer.activation._binding.variant for layer in network.layers])
-        self._own = _graph(network._graph, self.terms, self._inputs, self._outputs, variants)
+        self._terms_graph = _graph(network._graph, self.terms, self._inputs, self._outputs, variants)
 
     def _checked(self, term: Any) -> Term:
         if isinstance(term, str):
@@ -96,17 +96,17 @@ class Derivatives:
         return self._values(x)
 
     def _values(self, x: Any) -> tuple[Any, ...]:
-        layers, operands = self._network._with(x)
+        layers, operands = self._network._prepared(x)
         operands = self._with_vectors(layers, layers.converted(self._network._graph, operands))
-        return self._shaped(layers, layers.differentiable(self._own.graph, operands))
+        return self._shaped(layers, layers.differentiable(self._terms_graph.graph, operands))
 
     def vjp(self, x: Any, *, input_gradient: bool = True) -> tuple[tuple[Any, ...], Callable[..., Gradients]]:
         """The values, and a function from their gradients to what a Network's pullback returns.
 
         It takes a gradient for each term, or None for a term that the loss does not use.
         """
-        network, (graph, columns, _) = self._network, self._own
-        layers, operands = network._with(x)
+        network, (graph, columns, _) = self._network, self._terms_graph
+        layers, operands = network._prepared(x)
         operands = self._with_vectors(layers, layers.snapshots(network._graph, operands))
         wanted = (X,) * input_gradient + network._trained + tuple(columns.values())
         results = layers.run(passes(graph, wanted).forward, operands)
@@ -130,7 +130,7 @@ class Derivatives:
             raise ValueError(
                 f"give a gradient or None for each of the {len(values)} terms, and not {len(grads)}"
             )
-        graph, columns, _ = self._own
+        graph, columns, _ = self._terms_graph
         given = [
             self._flattened(layers, term, layers.like_result(grad, value))
             for term, grad, value in zip(self.terms, grads, values, strict=True)
@@ -142,7 +142,7 @@ class Derivatives:
         )
         arrays = dict(zip(graph.operands, operands, strict=True))
         found |= {node: layers.zeros(arrays[node], values[0]) for node in wanted if node not in found}
-        if columns:
+        if columns:  # They are operands of their own, so their gradients are added to the first weight's.
             by_input = layers.transposed(
                 adapter_for(values[0]).stack([found[a] for a in columns.values()], None)
             )
@@ -152,8 +152,8 @@ class Derivatives:
         return self._network._by_layer(found)
 
     def _with_vectors(self, layers: Layers, operands: list[Any]) -> list[Any]:
-        """With the further operands that the graph takes."""
-        (graph, columns, _), (x, weight, *_) = self._own, operands
+        """The network's operands, followed by the columns and the seeds that a `TermsGraph` takes."""
+        (graph, columns, _), (x, weight, *_) = self._terms_graph, operands
         if tuple(weight.shape[1:]) != (self._inputs,):
             raise ValueError(
                 f"the first weight had {self._inputs} inputs, but now has shape {tuple(weight.shape)}"
@@ -166,11 +166,12 @@ class Derivatives:
         ]
 
     def _shaped(self, layers: Layers, results: Arrays) -> tuple[Any, ...]:
+        """Gives a Jacobian or a Hessian its axes, since in the graph it is one wide batch."""
         ops, shaped = layers.reshaping, list(results)
         for index, (term, result) in enumerate(zip(self.terms, results, strict=True)):
             if rank := _INPUT_AXES.get(term):
                 batch, inputs = tuple(ops.shape(result))[:-1], (self._inputs,) * rank
-                if self._own.is_reversed:
+                if self._terms_graph.is_reversed:
                     shaped[index] = ops.reshape(result, (*batch, self._outputs, *inputs))
                 else:
                     axes = range(len(batch) + rank)
@@ -186,7 +187,7 @@ class Derivatives:
             return grad
         ops, first = layers.reshaping, len(grad.shape) - rank - 1
         batch = tuple(ops.shape(grad))[:first]
-        if not self._own.is_reversed:
+        if not self._terms_graph.is_reversed:
             grad = ops.transpose(grad, (*range(first), *range(first + 1, len(grad.shape)), first))
         return ops.reshape(grad, (*batch, self._outputs * self._inputs**rank))
 

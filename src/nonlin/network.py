@@ -52,6 +52,7 @@ class Network:
         self._graph = chain(*self._dense)
         widths(self._graph, [(None,), *(getattr(a, "shape", ()) for a in self._operands)])
         self._layers_for_type: dict[type, Layers] = {}  # By the type of x.
+        # Training may change a vector that is a framework's array, so its entries are taken at each call.
         self._is_live = any(layer.activation._holds_live_vector() for layer in self._layers)
 
     def _checked(self, number: int, layer: Any) -> DenseLayer:
@@ -70,7 +71,7 @@ class Network:
         parts = [arranged(f._binding, weight, bias) for weight, bias, f in self._layers]
         return [layer for layer, _ in parts], [a for _, operands in parts for a in operands]
 
-    def _with(self, x: Any) -> tuple[Layers, list[Any]]:
+    def _prepared(self, x: Any) -> tuple[Layers, list[Any]]:
         """What runs the layers for x's library, and all the graph's operands."""
         operands = [x, *(self._arranged()[1] if self._is_live else self._operands)]
         if not (layers := self._layers_for_type.get(type(x))):
@@ -91,7 +92,7 @@ class Network:
             for weight, bias, activation in self._layers:
                 x = activation(recorded_linear(x, weight, bias))
             return x
-        layers, operands = self._with(x)
+        layers, operands = self._prepared(x)
         return layers.differentiable(self._graph, operands)[0]
 
     def vjp(self, x: Any, *, input_gradient: bool = True) -> tuple[Any, Callable[[Any], Gradients]]:
@@ -101,7 +102,8 @@ class Network:
         parameters). The gradient for x is None if `input_gradient` is false, which saves a product. The
         function has its own copy of x and the weights, so you may change them before you call it.
         """
-        (layers, operands), own = self._with(x), passes(self._graph, (X,) * input_gradient + self._trained)
+        layers, operands = self._prepared(x)
+        own = passes(self._graph, (X,) * input_gradient + self._trained)
         operands = layers.snapshots(self._graph, operands)
         y, *kept = layers.run(own.forward, operands)
         return y, functools.partial(self._pullback, layers, own, operands, kept, y)
@@ -148,7 +150,7 @@ class Network:
 
     @cached_property
     def _trained_by_layer(self) -> list[LayerOperands]:
-        """Of the parameters, only those that are learned."""
+        """Each layer's weight, its bias, and those of its parameters that are learned."""
         found = []
         for number, (layer, (_, _, activation)) in enumerate(zip(self._dense, self._layers, strict=True)):
             own, (variant, numbers, _, _) = operands_of(layer, number), activation._binding

@@ -246,7 +246,7 @@ def test_float32_gives_the_same_bits_on_any_number_of_threads():
 def test_only_the_streams_that_are_needed_are_computed(widths, terms, streams):
     """These are the products with the middle weight, other than the value's."""
     weights = [a.detach().numpy() for a in arrays_for((*widths[:2], 8, widths[2]))[1:]]
-    graph = built(weights, ("tanh", "tanh", None)).derivatives(*terms)._own.graph
+    graph = built(weights, ("tanh", "tanh", None)).derivatives(*terms)._terms_graph.graph
     assert (
         sum(own.op == "product" and own.arguments[1] is graph.operands[3] for own in graph.operations)
         == 1 + streams

@@ -64,12 +64,13 @@ def _terms(node: Node, grad: Node, varying: set[Node]) -> list[tuple[Node, tuple
         program, index = node.value
         # These rules read only the batches that they must, so the others need not be computed again.
         if program in (ADD, SPREAD, ZEROS):
-            # The other two take only the shape of their first argument.
+            # SPREAD and ZEROS take only the shape of their first argument.
             return [(node.args[i], (grad,)) for i in positions if program is ADD or i > 0]
         if program is MULTIPLY:
             return [(node.args[i], (multiplied(grad, node.args[1 - i]),)) for i in positions]
         found = applied(_pullback_of(program, index, positions), grad, *node.args)
         return [(node.args[i], (term,)) for i, term in zip(positions, found, strict=True)]
+    # A product has a term for its batch, its weight and any bias.
     batch, weight, backwards = node.args[0], node.args[1], node.value
     for_weight = (batch, grad) if backwards else (grad, batch)
     terms: list[tuple[Node, ...]] = [(product(grad, weight, backwards=not backwards),), for_weight, (grad,)]
@@ -90,7 +91,7 @@ class Passes(NamedTuple):
 
     forward: NetworkGraph
     backward: NetworkGraph
-    passed_on: tuple[int, ...]  # The positions of those operands.
+    passed_on: tuple[int, ...]  # The positions of the operands that it takes.
     wanted: tuple[Node, ...]  # The operands whose gradients it gives.
 
     def for_backward(self, operands: Sequence[Any], kept: Sequence[Any], grads: Sequence[Any]) -> list[Any]:

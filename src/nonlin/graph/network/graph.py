@@ -115,12 +115,15 @@ class NetworkGraph:
             layer = None
             if own.op == PRODUCT:
                 own, layer = _as_layer(own, readers[own.results[0]], own.results[0] in shown)
-            found.setdefault(own.results[:1], (own, layer and (self.layer or layer)))
+                layer = self.layer or layer
+            # An activation that a layer has taken in has the same first result, and so is passed over.
+            found.setdefault(own.results[:1], (own, layer))
         dead = last_uses([own for own, _ in found.values()], shown)
         return [(*pair, nodes) for pair, nodes in zip(found.values(), dead, strict=True)]
 
 
 def _as_layer(own: Operation, readers: list[Operation], is_shown: bool) -> tuple[Operation, Layer]:
+    """A product, with its activation if nothing else reads it. `is_shown` says that the graph returns it."""
     (sums,), biased = own.results, len(own.arguments) == 3
     if len(readers) == 1 and (program := readers[0].program) and not program.rowwise:
         (first, *others), results = readers[0].arguments, readers[0].results

@@ -33,15 +33,17 @@ def schedule(roots: Sequence[Node], given: Collection[Node]) -> list[Operation]:
             readers[argument].add(node)
     stages, groups = _stages(nodes), collections.defaultdict[tuple[int, int], list[Node]](list)
     for node in nodes:
-        groups[stages[node], 2 if node.op == OVER_ROWS else _is_elementwise(node)].append(node)
+        # A stage starts with products and the like. Its elementwise nodes follow, and then its totals.
+        turn = 2 if node.op == OVER_ROWS else 1 if _is_elementwise(node) else 0
+        groups[stages[node], turn].append(node)
 
     operations = []
     for _, members in sorted(groups.items()):
         for group in _connected(members):
             first = group[0]
             if first.op != APPLIED:
-                operations.append(Operation(first.op, first.args, (first,), None, first.value is True))
-            elif {*group} <= {*(results := applied(first.value[0], *first.args))}:
+                operations.append(Operation(first.op, first.args, (first,), backwards=first.value is True))
+            elif {*group} <= {*(results := applied(first.value[0], *first.args))}:  # One call gives them all.
                 operations.append(Operation(APPLIED, first.args, results, first.value[0]))
             else:
                 shown = [node for node in group if node in roots or not readers[node].issubset(group)]

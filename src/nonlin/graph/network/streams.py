@@ -41,28 +41,24 @@ class Pushforward:
         if not (stream or order):
             return batch
         if (key := (batch, stream, order)) not in self._made:
-            rule = self._of_product if batch.op == PRODUCT else self._of_activation
-            self._made[key] = rule(*key)
+            is_product = batch.op == PRODUCT
+            self._made[key] = self._of_product(batch, stream) if is_product else self._of_activation(*key)
         return self._made[key]
 
-    def _of_product(self, sums: Node, stream: Stream, order: int) -> Node | None:
+    def _of_product(self, sums: Node, stream: Stream) -> Node | None:
         batch, weight, *_ = sums.args
-        if batch is X:
-            return (
-                spread(self._columns[stream[0]], sums) if len(stream) == 1 and stream != LAPLACIAN else None
-            )
+        if batch is X:  # The first sums are linear in x, so they have only first derivatives.
+            is_first_order = len(stream) == 1 and stream != LAPLACIAN
+            return spread(self._columns[stream[0]], sums) if is_first_order else None
         before = self._stream(batch, stream)
         return None if before is None else product(before, weight)
 
     def _of_activation(self, values: Node, stream: Stream, order: int) -> Node | None:
         program, sums = values.value[0], values.args[0]
         if program.rowwise:
-            change = self._stream(sums, stream)
-            return (
-                None
-                if change is None
-                else applied(adjoint.pushforward(program, (0,)), change, *values.args)[0]
-            )
+            if (change := self._stream(sums, stream)) is None:
+                return None
+            return applied(adjoint.pushforward(program, (0,)), change, *values.args)[0]
         if not stream:
             own = self._slopes(program, order)
             return None if own.results[0].node.is_const(0) else applied(own, *values.args)[0]
