@@ -19,9 +19,9 @@ from nonlin.sklearn.descent import Descent
 from nonlin.sklearn.divergence import check_finite, learned_activations, require_finite
 from nonlin.sklearn.initialisation import initialise
 from nonlin.sklearn.losses import LOSSES
-from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.parameters import Parameters, check_parameters, hidden_widths, random_state_for
 from nonlin.sklearn.prediction import network_of, predict, sums_network
+from nonlin.sklearn.trainee import Trainee
 
 _FORMAT = 1  # The version of a pickled estimator's layout.
 _PRIVATE_STATE = ("_optimiser", "_fitted_activation", "_multilabel", "_sparse_labels")
@@ -91,31 +91,31 @@ class BaseMLP(Descent, BaseEstimator):  # type: ignore[misc]
             sample_weight = checked_weights(sample_weight, X.shape[0], X.dtype)
         data = Data(X, self._encode(y, X.dtype, incremental), sample_weight)
         random_state = random_state_for(self.random_state)
-        model = self._model([X.shape[1], *hidden, self.n_outputs_], X.dtype, random_state)
+        trainee = self._trainee([X.shape[1], *hidden, self.n_outputs_], X.dtype, random_state)
         if self.solver == "lbfgs":
-            self.loss_, self.n_iter_ = lbfgs.minimise(model, data, self)
-            check_finite(self.loss_, model, data, self)
+            self.loss_, self.n_iter_ = lbfgs.minimise(trainee, data, self)
+            check_finite(self.loss_, trainee, data, self)
         else:
-            self._descend(model, data, random_state, incremental)
-        self.activations_ = learned_activations(model, data, self)
+            self._descend(trainee, data, random_state, incremental)
+        self.activations_ = learned_activations(trainee, data, self)
 
-    def _model(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Trainee:
+    def _trainee(self, widths: list[int], dtype: DType, random_state: np.random.RandomState) -> Trainee:
         """With new weights or a copy of the current ones. `coefs_` and `intercepts_` view them."""
-        model = Trainee(widths, self.activations_, LOSSES[self.out_activation_], dtype)
+        trainee = Trainee(widths, self.activations_, LOSSES[self.out_activation_], dtype)
         if self.__sklearn_is_fitted__():
             earlier = [len(self.coefs_[0]), *(np.shape(coef)[1] for coef in self.coefs_)]
             if earlier != widths:
                 raise ValueError(
                     f"cannot go on training layers of sizes {earlier} as layers of sizes {widths}"
                 )
-            model.load(self.coefs_, self.intercepts_)
+            trainee.load(self.coefs_, self.intercepts_)
         else:
             # As in scikit-learn, the output layer is initialised like the last hidden layer.
             last = self.activations_[-1:] or [get(self.activation or "identity")]  # type: ignore[arg-type]
-            initialise(model.weights, self.init, [*self.activations_, *last], random_state)
-        self.coefs_, self.intercepts_ = model.weights.coefs, model.weights.intercepts
+            initialise(trainee.weights, self.init, [*self.activations_, *last], random_state)
+        self.coefs_, self.intercepts_ = trainee.weights.coefs, trainee.weights.intercepts
         self.n_layers_, self.n_iter_, self.t_ = len(widths), 0, getattr(self, "t_", 0)
-        return model
+        return trainee
 
     @property
     def network_(self) -> Network:

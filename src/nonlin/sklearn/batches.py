@@ -7,14 +7,14 @@ import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array
 from nonlin.adapters.numpy.binding import bound_graph
+from nonlin.adapters.numpy.launch import aligned_empty
 from nonlin.graph.network.adjoint import pullback
 from nonlin.graph.network.graph import NetworkGraph
 from nonlin.graph.network.nodes import Kind, X, applied, operand, over_rows
 from nonlin.graph.nodes import Node
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.fusion import buffer
 from nonlin.sklearn.losses import Loss
-from nonlin.sklearn.model import Trainee
+from nonlin.sklearn.trainee import Trainee
 
 _TARGETS, _SAMPLE_WEIGHT = operand(Kind.BATCH, "targets"), operand(Kind.BATCH, "sample weight")
 _LOSS = operand(Kind.PARAMETER, "the loss")  # It only gives the loss its shape, that of one number.
@@ -32,29 +32,31 @@ def _training_step(network: NetworkGraph, loss: Loss, trained: tuple[Node, ...])
 class Batch:
     """It serves any `size` samples."""
 
-    def __init__(self, model: Trainee, data: Data, size: int, rng: np.random.Generator | None = None) -> None:
+    def __init__(
+        self, trainee: Trainee, data: Data, size: int, rng: np.random.Generator | None = None
+    ) -> None:
         self.rng: Any = rng
         self.data, self.size, self.dense = data, size, isinstance(data.X, np.ndarray)
-        dtype, gradients = model.dtype, model.by_operand(model.gradients)
-        self.targets = buffer(size, data.targets.shape[1], dtype)
+        dtype, gradients = trainee.dtype, trainee.by_operand(trainee.gradients)
+        self.targets = aligned_empty((size, data.targets.shape[1]), dtype)
         self.sample_weight, self.loss = np.ones(size, dtype), np.empty((), dtype)
-        self.divisor = model.widths[-1] if model.loss.averaged else 1
-        graph = _training_step(model.graph, model.loss, tuple(gradients))
+        self.divisor = trainee.widths[-1] if trainee.loss.averaged else 1
+        graph = _training_step(trainee.graph, trainee.loss, tuple(gradients))
         noises = [graph.operands[position] for position in graph.noises]
-        self.noises = [buffer(size, model.widths[node.value.layer + 1], dtype) for node in noises]
+        self.noises = [aligned_empty((size, trainee.widths[node.value.layer + 1]), dtype) for node in noises]
         self.values = {
-            X: buffer(size, model.widths[0], dtype) if self.dense else data.X[:size],
+            X: aligned_empty((size, trainee.widths[0]), dtype) if self.dense else data.X[:size],
             _TARGETS: self.targets,
             _SAMPLE_WEIGHT: self.sample_weight[:, None],
             _LOSS: self.loss,
-            **model.operands(),
+            **trainee.operands(),
             **dict(zip(noises, self.noises, strict=True)),
             **dict(zip(graph.results, [*gradients.values(), self.loss], strict=True)),
         }
         self.calls = bound_graph(graph, self.values)
 
     def __call__(self, rows: Array) -> tuple[float, float]:
-        """Fill the model's gradients, and return the loss and the weight. All are sums over `rows`."""
+        """Fill the trainee's gradients, and return the loss and the weight. All are sums over `rows`."""
         samples, targets, sample_weight = self.data
         # With the mode "clip", `take` writes straight into the buffer, where the default makes a copy.
         if self.dense:

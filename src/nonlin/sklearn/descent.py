@@ -15,9 +15,9 @@ from nonlin.function import Activation
 from nonlin.sklearn.data import Data
 from nonlin.sklearn.divergence import DivergenceError, check_finite, divergence, learned_activations
 from nonlin.sklearn.epochs import Epochs
-from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.optimisers import OPTIMISERS, Optimiser
 from nonlin.sklearn.parameters import Parameters
+from nonlin.sklearn.trainee import Trainee
 
 
 class Descent(Parameters):
@@ -38,13 +38,15 @@ class Descent(Parameters):
         raise NotImplementedError
 
     def _descend(
-        self, model: Trainee, data: Data, random_state: np.random.RandomState, incremental: bool
+        self, trainee: Trainee, data: Data, random_state: np.random.RandomState, incremental: bool
     ) -> None:
         self._resume_records(incremental)
         order, held_out = np.arange(data.X.shape[0]), None
         if self.early_stopping:
             order, held_out = self._split(data, order, random_state)
-        epochs = Epochs(model, data, order, self._batch_size(len(order)), self._optimiser, float(self.alpha))
+        epochs = Epochs(
+            trainee, data, order, self._batch_size(len(order)), self._optimiser, float(self.alpha)
+        )
         epochs.seed_noise(random_state, self.t_)
         best = None  # A warm start that sets no new record keeps its last weights, as in scikit-learn.
         try:
@@ -53,16 +55,16 @@ class Descent(Parameters):
                     random_state.shuffle(order)
                 self.loss_ = epochs.run()
                 self.n_iter_, self.t_ = self.n_iter_ + 1, self.t_ + len(order)
-                check_finite(self.loss_, model, data, self)
+                check_finite(self.loss_, trainee, data, self)
                 if held_out is not None:
-                    self.activations_ = learned_activations(model, data, self)
+                    self.activations_ = learned_activations(trainee, data, self)
                 try:
                     is_best = self._record(held_out)
                 except DivergenceError:  # Its message blames the samples, but here training is at fault.
-                    symptom = f"the predictions for the validation set became non-finite in {model.dtype}"
-                    raise divergence(symptom, model, data, self) from None
+                    symptom = f"the predictions for the validation set became non-finite in {trainee.dtype}"
+                    raise divergence(symptom, trainee, data, self) from None
                 if is_best and held_out is not None:
-                    best = model.weights.flat.copy()
+                    best = trainee.weights.flat.copy()
                 self._optimiser.end_epoch(self.t_)
                 if self._should_stop():
                     break
@@ -79,11 +81,12 @@ class Descent(Parameters):
                 raise
             warnings.warn("Training interrupted by user.", stacklevel=4)
         if best is not None:
-            model.weights.flat[...] = best
+            trainee.weights.flat[...] = best
         if self.n_iter_ and epochs.exploded(self.loss_):
-            raise divergence(f"the loss grew to {self.loss_:.3g}", model, data, self)
+            raise divergence(f"the loss grew to {self.loss_:.3g}", trainee, data, self)
 
     def _resume_records(self, incremental: bool) -> None:
+        """Copies what an earlier fit has left, so that an error can still undo this one."""
         earlier = vars(self)
         optimiser = earlier.get("_optimiser")
         resumed = incremental and optimiser is not None and optimiser.name == self.solver

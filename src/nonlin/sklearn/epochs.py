@@ -6,8 +6,8 @@ from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.activations import is_random
 from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.optimisers import Optimiser
+from nonlin.sklearn.trainee import Trainee
 
 _EXPLOSION = 1e6  # A loss that ends this many times its start has diverged.
 
@@ -16,15 +16,15 @@ class Epochs:
     """`order` lists the training samples. Shuffling it in place changes the next epoch's batches."""
 
     def __init__(
-        self, model: Trainee, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
+        self, trainee: Trainee, data: Data, order: Array, size: int, optimiser: Optimiser, alpha: float
     ) -> None:
-        self.model, self.order, self.alpha = model, order, alpha
-        self.rng = np.random.default_rng() if any(map(is_random, model.activations)) else None
+        self.trainee, self.order, self.alpha = trainee, order, alpha
+        self.rng = np.random.default_rng() if any(map(is_random, trainee.activations)) else None
         batches = [order[start : start + size] for start in range(0, len(order), size)]
-        passes = {size: Batch(model, data, size, self.rng) for size in set(map(len, batches))}
+        passes = {size: Batch(trainee, data, size, self.rng) for size in set(map(len, batches))}
         self.batches = [(rows, passes[len(rows)]) for rows in batches]
-        self.update = optimiser.attach(model, alpha)
-        self.first_weights = model.weights.flat.copy()
+        self.update = optimiser.attach(trainee, alpha)
+        self.first_weights = trainee.weights.flat.copy()
         self.first_loss: float | None = None
 
     def seed_noise(self, random_state: np.random.RandomState, samples_seen: int) -> None:
@@ -35,7 +35,7 @@ class Epochs:
 
     def run(self, learn: bool = True) -> float:
         """Train for one epoch, and return its mean loss."""
-        total, update, penalty, alpha = 0.0, self.update, self.model.penalty, self.alpha
+        total, update, penalty, alpha = 0.0, self.update, self.trainee.penalty, self.alpha
         for rows, batch in self.batches:
             loss, weight = batch(rows)
             if not weight:  # Samples that all weigh nothing have nothing to teach.
@@ -53,7 +53,7 @@ class Epochs:
         if last_loss < _EXPLOSION * max(self.first_loss or 0, 1):
             return False
         # The first batch may have lacked an outlier, so judge both sets of weights on all samples.
-        weights = self.model.weights.flat
+        weights = self.trainee.weights.flat
         last_weights, now = weights.copy(), self.run(learn=False)
         weights[...] = self.first_weights
         before = self.run(learn=False)

@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from nonlin.adapters.numpy.arguments import Array, DType
+from nonlin.adapters.numpy.arguments import Array
 from nonlin.adapters.numpy.bound import BoundCall, bound_program
-from nonlin.adapters.numpy.launch import aligned_empty
 from nonlin.graph import primitives as p
 from nonlin.graph.extent import Extent
 from nonlin.graph.nodes import Node, apply
@@ -23,10 +22,6 @@ _SUM_OF_PRODUCTS = p.row_sum(_FIRST * _SECOND)
 def flushed(x: Node) -> Node:
     """x, or 0 if it is so small that its square nears the subnormals, where arithmetic is slow."""
     return p.where(abs(x) < 32 * p.sqrt(p.limit("tiny")), 0, x)
-
-
-def buffer(rows: int, columns: int, dtype: DType) -> Array:
-    return aligned_empty((rows, columns), dtype)
 
 
 def fuse(

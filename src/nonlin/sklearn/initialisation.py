@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.function import Activation
-from nonlin.sklearn.model import Weights
+from nonlin.sklearn.trainee import Weights
 
 
 def initialise(
@@ -18,9 +18,7 @@ def initialise(
     for layer, (coef, intercept) in enumerate(zip(weights.coefs, weights.intercepts, strict=True)):
         below = activations[layer - 1] if layer else None
         if scheme == "orthogonal":
-            coef[...] = _orthogonal(len(coef), len(intercept), random_state) * (
-                _gain_of(below) if below else 1
-            )
+            coef[...] = _orthogonal(len(coef), len(intercept), random_state) * _gain_of(below)
             intercept[...] = 0
             continue
         bounds = _SCHEMES[scheme](len(coef), len(intercept), below, activations[layer])
@@ -43,7 +41,7 @@ def _glorot(inputs: int, units: int, below: Activation | None, own: Activation) 
 
 def _gain(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
     """The sums have a mean square of 1 if those below are standard normal. Errors may grow with depth."""
-    return (_gain_of(below) if below else 1) * math.sqrt(3 / inputs), 0
+    return _gain_of(below) * math.sqrt(3 / inputs), 0
 
 
 def _siren(inputs: int, units: int, below: Activation | None, own: Activation) -> tuple[float, float]:
@@ -55,8 +53,10 @@ def _siren(inputs: int, units: int, below: Activation | None, own: Activation) -
 
 
 @functools.lru_cache(maxsize=32)  # The integral takes longer than a small network's epoch.
-def _gain_of(activation: Activation) -> float:
-    """A parameter with a value for each unit counts as its mean."""
+def _gain_of(activation: Activation | None) -> float:
+    """The inputs have no activation. A parameter with a value for each unit counts as its mean."""
+    if activation is None:
+        return 1.0
     means = {
         name: values.reshape(len(values), -1).mean(axis=1)
         if name in activation._formula.vectors

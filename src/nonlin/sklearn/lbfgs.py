@@ -10,31 +10,31 @@ from sklearn.exceptions import ConvergenceWarning
 from nonlin.adapters.numpy.arguments import Array
 from nonlin.sklearn.batches import Batch
 from nonlin.sklearn.data import Data
-from nonlin.sklearn.model import Trainee
 from nonlin.sklearn.parameters import Parameters
+from nonlin.sklearn.trainee import Trainee
 
-_BLOCK = 1024  # Samples at a time, which keeps a layer's values in the cache.
+_BLOCK_ROWS = 1024  # Samples at a time, which keeps a layer's values in the cache.
 
 
 class _Objective:
-    def __init__(self, model: Trainee, data: Data, alpha: float) -> None:
-        self.model, self.alpha = model, alpha
+    def __init__(self, trainee: Trainee, data: Data, alpha: float) -> None:
+        self.trainee, self.alpha = trainee, alpha
         count = data.X.shape[0]
-        self.blocks = np.split(np.arange(count), range(_BLOCK, count, _BLOCK))
-        self.passes = {size: Batch(model, data, size) for size in set(map(len, self.blocks))}
+        self.blocks = np.split(np.arange(count), range(_BLOCK_ROWS, count, _BLOCK_ROWS))
+        self.passes = {size: Batch(trainee, data, size) for size in set(map(len, self.blocks))}
         self.lowest = math.inf
         # Whether the loss has overflowed since it last fell. SciPy may mistake that for convergence.
         self.overflowed = False
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
-        model = self.model
-        model.weights.flat[...] = weights
-        loss, total_weight, gradient = model.penalty(self.alpha), 0.0, np.zeros(len(weights))
+        trainee = self.trainee
+        trainee.weights.flat[...] = weights
+        loss, total_weight, gradient = trainee.penalty(self.alpha), 0.0, np.zeros(len(weights))
         for rows in self.blocks:
             block_loss, block_weight = self.passes[len(rows)](rows)
             loss, total_weight = loss + block_loss, total_weight + block_weight
-            gradient += model.gradients.flat
-        gradient[: model.weights.penalised.size] += self.alpha * model.weights.penalised
+            gradient += trainee.gradients.flat
+        gradient[: trainee.weights.penalised.size] += self.alpha * trainee.weights.penalised
         loss /= total_weight
         if not (math.isfinite(loss) and np.isfinite(gradient).all()):
             self.overflowed = True
@@ -43,20 +43,23 @@ class _Objective:
         return loss, gradient / total_weight
 
 
-def minimise(model: Trainee, data: Data, settings: Parameters) -> tuple[float, int]:
+def _print_loss(intermediate_result: scipy.optimize.OptimizeResult) -> None:
+    """SciPy passes the whole result only to a parameter of this name."""
+    print(f"Loss = {intermediate_result.fun:.8f}")
+
+
+def minimise(trainee: Trainee, data: Data, settings: Parameters) -> tuple[float, int]:
     """Train the network. Returns the loss, which is NaN if overflow ended the search, and the iterations."""
-    objective = _Objective(model, data, float(settings.alpha))
+    objective = _Objective(trainee, data, float(settings.alpha))
     result = scipy.optimize.minimize(
         objective,
-        model.weights.flat.astype(np.float64),
+        trainee.weights.flat.astype(np.float64),
         method="L-BFGS-B",
         jac=True,
         options={"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol},
-        callback=(lambda intermediate_result: print(f"Loss = {intermediate_result.fun:.8f}"))
-        if settings.verbose
-        else None,
+        callback=_print_loss if settings.verbose else None,
     )
-    model.weights.flat[...] = result.x
+    trainee.weights.flat[...] = result.x
     iterations = min(result.nit, settings.max_iter)
     if objective.overflowed:
         return math.nan, iterations

@@ -7,11 +7,12 @@ from typing import ClassVar
 import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array
+from nonlin.adapters.numpy.launch import aligned_empty
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node
-from nonlin.sklearn.fusion import buffer, flushed, fuse, leaf
-from nonlin.sklearn.model import Trainee
+from nonlin.sklearn.fusion import flushed, fuse, leaf
 from nonlin.sklearn.parameters import Parameters
+from nonlin.sklearn.trainee import Trainee
 
 _WEIGHT, _SUMMED, _MEAN, _SQUARE = map(leaf, ("weight", "summed", "mean", "square"))
 _RATE, _SHARE, _ALPHA, _MOMENTUM = map(leaf, ("rate", "share", "alpha", "momentum"))
@@ -58,20 +59,21 @@ class Optimiser:
         """Progress has stalled: lower the rate, if that is the plan, and say whether to go on."""
         return False
 
-    def attach(self, model: Trainee, alpha: float) -> Callable[[float], None]:
+    def attach(self, trainee: Trainee, alpha: float) -> Callable[[float], None]:
         """The update, given the batch's total weight. It works on a new copy of the moments."""
         graphs, constants = self.rule()
-        weights, dtype = model.weights, model.dtype
-        moments = [buffer(1, weights.flat.size, dtype)[0] for _ in range(len(graphs) - 1)]
+        weights, dtype = trainee.weights, trainee.dtype
+        moments = [aligned_empty(weights.flat.shape, dtype) for _ in range(len(graphs) - 1)]
         learned = [
             (f.name, name, values.shape)
-            for f, own in zip(model.activations, weights.learned, strict=True)
+            for f, own in zip(trainee.activations, weights.learned, strict=True)
             for name, values in own.items()
         ]
         # If the activations were changed, only the coefficients and intercepts keep their moments.
         kept = weights.flat.size if learned == self.learned else weights.dense_size
         for i, moment in enumerate(moments):
-            moment[:kept], moment[kept:] = self.moments[i][:kept] if self.moments else 0, 0
+            moment[:kept] = self.moments[i][:kept] if self.moments else 0
+            moment[kept:] = 0
         self.moments, self.learned = moments, learned
         rate, share = np.zeros(1, dtype), np.zeros(1, dtype)
         numbers = {_RATE: rate, _SHARE: share} | {k: np.array([v], dtype) for k, v in constants.items()}
@@ -79,7 +81,7 @@ class Optimiser:
         steps, edge = [], weights.penalised.size
         for part, decay in ((slice(edge), alpha), (slice(edge, None), 0)):
             state = {node: array[part] for node, array in zip(graphs, [weights.flat, *moments], strict=True)}
-            given = {_SUMMED: model.gradients.flat[part], _ALPHA: np.array([decay], dtype)}
+            given = {_SUMMED: trainee.gradients.flat[part], _ALPHA: np.array([decay], dtype)}
             steps.append(fuse(state | given | numbers, [(graphs[node], state[node]) for node in graphs]))
         update_coefs, update_others = steps
 

@@ -15,7 +15,7 @@ from nonlin.sklearn.activations import is_random
 from nonlin.sklearn.data import dtype_of
 from nonlin.sklearn.divergence import require_finite
 
-_BLOCK = 1 << 19  # Values of the widest layer.
+_BLOCK_VALUES = 1 << 19  # The widest layer has so many for one block of rows.
 _FEWEST_ROWS = 1024
 
 # Each estimator's latest network, with what it was made from. It is kept here because predicting must not
@@ -48,9 +48,8 @@ def sums_network(
     if network and len(earlier) == len(parts) and all(map(operator.is_, earlier, parts)):
         return network
     network, dtype = network_of(coefs, intercepts, hidden, None), dtype_of(coefs)
-    if all(
-        type(a) is np.ndarray and a.dtype == dtype for a in (*coefs, *intercepts)
-    ):  # A copy could go stale.
+    # It is kept only if it holds the estimator's own arrays, since a copy could go stale.
+    if all(type(a) is np.ndarray and a.dtype == dtype for a in (*coefs, *intercepts)):
         forget = functools.partial(_latest.pop, key)
         _latest[key] = parts, network, weakref.ref(estimator, forget)
     return network
@@ -59,10 +58,9 @@ def sums_network(
 def predict(network: Network, X: Any, finish: Callable[[Array], Array]) -> Array:
     """`finish` turns the output layer's sums for a block of rows into their results, while they are in
     cache."""
-    count = X.shape[0]
-    if count <= _FEWEST_ROWS:  # Working out the block size would be a good part of a small call's time.
-        return finish(require_finite(network(X)))
-    rows = max(_BLOCK // max(len(layer.weight) for layer in network.layers), _FEWEST_ROWS)
+    count, rows = X.shape[0], _FEWEST_ROWS
+    if count > rows:  # Working out the block size would be a good part of a small call's time.
+        rows = max(_BLOCK_VALUES // max(len(layer.weight) for layer in network.layers), rows)
     if count <= rows:
         return finish(require_finite(network(X)))
     for start in range(0, count, rows):

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from nonlin.adapters.numpy.arguments import Array, DType
+from nonlin.adapters.numpy.launch import aligned_empty
 from nonlin.catalogue.rectifiers import identity
 from nonlin.function import Activation
 from nonlin.function.layers import arranged
 from nonlin.graph.network.graph import chain, operands_of
 from nonlin.graph.nodes import Node
-from nonlin.sklearn.fusion import buffer, sum_of_products
+from nonlin.sklearn.fusion import sum_of_products
 from nonlin.sklearn.losses import Loss
 
 
@@ -24,7 +25,7 @@ class Weights:
         shapes = [*itertools.pairwise(widths), *((width,) for width in widths[1:])]
         shapes += [np.shape(f.params[name]) for f in activations for name in f.learned]
         edges = [0, *itertools.accumulate(map(math.prod, shapes))]
-        self.flat = buffer(1, edges[-1], dtype)[0]
+        self.flat = aligned_empty((edges[-1],), dtype)
         parts = (self.flat[edges[i] : edges[i + 1]].reshape(shape) for i, shape in enumerate(shapes))
         self.coefs, self.intercepts = ([next(parts) for _ in widths[1:]] for _ in range(2))
         self.learned = [{name: next(parts) for name in f.learned} for f in activations]
@@ -42,6 +43,7 @@ class Trainee:
             for name, values in learned.items():
                 values[...] = activation.params[name]
         self._bindings = [f._binding for f in (*activations, identity)]
+        # Every layer has a bias. Only the graph is wanted here, so an empty tuple stands for each array.
         self._layers = [arranged(binding, (), ())[0] for binding in self._bindings]
         self.graph = chain(*self._layers)
         self._squares = np.empty(1, dtype)
