@@ -52,9 +52,8 @@ def _defined_in(path: Path) -> dict[str, Activation]:
     """Each is known by its variable's name, and also by its own if no other function has that."""
     if not path.is_file():
         output.fail(f"there is no file {str(path)!r} to import")
-    sys.path.insert(
-        0, folder := str(path.resolve().parent)
-    )  # As for a script, its neighbours can be imported.
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)  # As for a script, its neighbours can be imported.
     try:
         with output.printing_aside():
             variables = runpy.run_path(str(path), run_name=path.stem)

@@ -35,6 +35,7 @@ def predict(
         from nonlin.comparison.files import replacing
         from nonlin.comparison.loading import read_new_rows
         from nonlin.comparison.models import predictions
+        from nonlin.comparison.phrases import counted
 
         end_startup()
         Formulas(context, imports)  # The model holds its own formula, but a wrong option is still an error.
@@ -53,4 +54,4 @@ def predict(
         for note in notes:
             output.say(note)
         if path is not None:
-            output.say(f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {path}")
+            output.say(f"Wrote {counted(len(rows), 'row')} to {path}")

@@ -31,9 +31,7 @@ def study(
         from nonlin.comparison.files import replacing
 
         end_startup()
-        Formulas(
-            context, imports
-        )  # The results hold all that is needed, but a wrong option is still an error.
+        Formulas(context, imports)  # The results need no formula, but a wrong option is still an error.
         for path in filter(None, (plot, latex)):
             output.check_destination(path, keep=files)
         result = comparison.study(files)

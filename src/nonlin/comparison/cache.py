@@ -4,7 +4,6 @@ import dataclasses
 import importlib.metadata
 import json
 import logging
-import math
 import os
 import pickle
 import sys
@@ -20,7 +19,7 @@ import nonlin
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.files import replacing
 from nonlin.comparison.fingerprint import LIBRARY_FOLDERS, fingerprint
-from nonlin.comparison.images import Images, in_pieces
+from nonlin.comparison.images import Images
 from nonlin.comparison.learners.mlp import Perceptron
 from nonlin.comparison.trial import Experiment, Outcome
 
@@ -76,10 +75,9 @@ class Cache:
 
 
 def _features(data: Dataset) -> Any:
-    if not isinstance(images := data.features, Images):
-        return images
-    pieces = in_pieces(np.arange(len(images)), math.prod(images.shape[1:]))
-    return images.channel_axis, [fingerprint(images[rows]) for rows in pieces]
+    if not isinstance(data.features, Images):
+        return data.features
+    return data.features.channel_axis, list(map(fingerprint, data.features.pieces()))
 
 
 def _entry(path: Path, outcome: Any) -> dict[str, Any]:

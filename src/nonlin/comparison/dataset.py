@@ -16,10 +16,11 @@ from nonlin.comparison.leaks import identifiers
 from nonlin.comparison.leaks.codes import Codes
 from nonlin.comparison.leaks.copies import find_copies
 from nonlin.comparison.leaks.identifiers import Identifier
+from nonlin.comparison.phrases import counted
 from nonlin.comparison.schema import Feature, Label, Schema
 from nonlin.comparison.tables import cells, columns, limits
 from nonlin.comparison.tables.cells import quoted
-from nonlin.comparison.tables.columns import CATEGORY, DROP, NUMBER, Column, Interpreter
+from nonlin.comparison.tables.columns import CATEGORY, DROP, NUMBER, Column, ColumnReader
 from nonlin.comparison.tables.layout import FEWEST_ROWS
 from nonlin.comparison.tables.numbers import Cells, unusable_type
 from nonlin.comparison.tables.table import Table, as_table, column_names, from_frame
@@ -98,14 +99,14 @@ def from_table(
                 )
             left_out[name] = "unsupported type"
     raw = {name: Cells(table.frame[name]) for name in table.frame if name not in left_out}
-    interpreter = Interpreter(raw.values(), table.separator, decimal)
+    reader = ColumnReader(raw.values(), table.separator, decimal)
 
     raw_target = raw.pop(target)
-    answer = _read_target(interpreter, raw_target, task, kinds.get(target))
+    answer = _read_target(reader, raw_target, task, kinds.get(target))
     kept = np.flatnonzero(~np.isnan(answer.values))
     notes = [*table.notes, answer.note]
     if lacking := len(answer.values) - len(kept):
-        notes.append(f"Left out {lacking:,} row{'s' * (lacking > 1)} with no value for {quoted(target)}.")
+        notes.append(f"Left out {counted(lacking, 'row')} with no value for {quoted(target)}.")
     if len(kept) < FEWEST_ROWS:
         raise ValueError(f"too few rows: {len(kept)} have a target, and a comparison needs {FEWEST_ROWS}")
     task, y = _task_and_target(answer._replace(values=answer.values[kept]), target, task)
@@ -115,7 +116,7 @@ def from_table(
 
     used = {}
     for name, column in raw.items():
-        found = _feature(interpreter, column, kinds.get(name), kept)
+        found = _feature(reader, column, kinds.get(name), kept)
         if isinstance(found, str):
             left_out[name] = found
         else:
@@ -245,12 +246,12 @@ def attach(table: Table, values: Any, role: str) -> str:
     return name
 
 
-def _read_target(interpreter: Interpreter, column: Cells, task: str | None, kind: str | None) -> Column:
+def _read_target(reader: ColumnReader, column: Cells, task: str | None, kind: str | None) -> Column:
     if task is None and columns.holds_dates(column):
         raise ValueError(f"the target {quoted(column.name)} holds dates, not classes or numbers")
     if kind is None and task != REGRESSION and columns.holds_numbered_classes(column, task is not None):
         kind = CATEGORY
-    return interpreter.read(column, NUMBER if task == REGRESSION else kind)
+    return reader.read(column, NUMBER if task == REGRESSION else kind)
 
 
 def _task_and_target(answer: Column, name: str, task: str | None) -> tuple[str, NDArray[Any]]:
@@ -279,16 +280,18 @@ def _groups(column: Cells, kept: NDArray[np.intp]) -> NDArray[np.intp]:
     return codes.astype(np.intp)
 
 
-def _feature(interpreter: Interpreter, raw: Cells, kind: str | None, kept: NDArray[np.intp]) -> Column | str:
+def _feature(reader: ColumnReader, raw: Cells, kind: str | None, kept: NDArray[np.intp]) -> Column | str:
     """The column, or the reason to leave it out."""
     if kind is None and columns.holds_dates(raw):
         return "dates"
     if kind is None and identifiers.identifies(raw):
         return "identifier"
-    column = interpreter.read(raw, kind)
+    column = reader.read(raw, kind)
     column = column._replace(values=column.values[kept])
     if kind is not None:
         return column
     if len(column.levels) == 1 and column.kind == NUMBER:
-        column = Column(CATEGORY, column.values * 0 + 0, (cells.text(float(column.levels[0])),))
+        # One number and gaps make a tick box, which is a category with a single code.
+        codes = np.where(np.isnan(column.values), np.nan, 0.0)
+        column = Column(CATEGORY, codes, (cells.text(float(column.levels[0])),))
     return columns.why_unvarying(column) or columns.why_unlearnable(raw.name, column) or column

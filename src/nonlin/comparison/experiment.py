@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -22,9 +23,10 @@ from nonlin.comparison.learners import mlp, training
 from nonlin.comparison.learners.own_model import OwnModel
 from nonlin.comparison.learners.references import references_for
 from nonlin.comparison.result import Comparison
-from nonlin.comparison.trial import Experiment, Learner, Outcome, single_threaded_blas
+from nonlin.comparison.trial import Experiment, Learner, Outcome, by_popularity, single_threaded_blas
 from nonlin.facts.naming import as_list, elementwise_by_label
 from nonlin.function import Activation
+from nonlin.sklearn import DivergenceError
 from nonlin.sklearn.parameters import SCHEMES
 
 DEFAULT_ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
@@ -135,15 +137,18 @@ def compare(
 def _candidates(activations: Any) -> dict[str, Activation]:
     """By label. A bare prelu has no weight, so it learns one from 0.25, as in its paper and in PyTorch."""
     learning = prelu.with_params(weight=0.25).learning("weight")
-    listed = as_list(activations)
-    found = elementwise_by_label([learning if one is prelu else one for one in listed])
+    found = elementwise_by_label([learning if one is prelu else one for one in as_list(activations)])
     return {"prelu" if one is learning else name: one for name, one in found.items()}
 
 
 def _fit(experiment: Experiment, names: list[str], outcomes: list[list[Outcome]], name: str) -> Any:
+    """Trains on all the rows, with the setting that most folds chose of those that do not diverge."""
     row, seed = names.index(name), experiment.folds[0].seed
-    with single_threaded_blas():
-        return experiment.learner.fit(experiment.activations[row], experiment.data, outcomes[row], seed)
+    activation = experiment.activations[row]
+    for position in by_popularity(outcomes[row]):
+        with single_threaded_blas(), contextlib.suppress(DivergenceError):
+            return experiment.learner.fit(activation, experiment.data, position, outcomes[row], seed)
+    raise DivergenceError(f"on all the rows, {activation.name} diverged with every setting that was scored")
 
 
 def _test_set(test: Any, y: Any) -> tuple[Any, Any]:

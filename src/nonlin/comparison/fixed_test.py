@@ -10,7 +10,8 @@ from nonlin.comparison.dataset import Dataset, attach, without_columns
 from nonlin.comparison.images import Images
 from nonlin.comparison.leaks.codes import joint
 from nonlin.comparison.leaks.copies import equal_rows, find_copies
-from nonlin.comparison.schema import UNKNOWN, counted_rows
+from nonlin.comparison.phrases import counted, rows_have
+from nonlin.comparison.schema import UNKNOWN
 from nonlin.comparison.tables.cells import quoted
 from nonlin.comparison.tables.table import Table, as_table
 
@@ -36,7 +37,7 @@ def with_test_set(data: Dataset, X: Any, y: Any, decimal: str | None = None) -> 
     if len(kept) < _FEWEST_TEST_ROWS:
         raise ValueError(f"too few test rows: {len(kept)} have a target, and {_FEWEST_TEST_ROWS} are needed")
     if lacking := len(answers) - len(kept):
-        notes.append(f"Left out {lacking:,} row{'s' * (lacking > 1)} with no target.")
+        notes.append(f"Left out {counted(lacking, 'row')} with no target.")
     notes += _on_shared_identifiers(data, table, kept)
     both = replace(
         data,
@@ -69,7 +70,7 @@ def _on_shared_identifiers(data: Dataset, table: Table, kept: NDArray[np.intp]) 
         if name in table.frame
     }
     return [
-        f"{counted_rows(count)} the same {quoted(name)} as a training row, so the scores may be too high."
+        f"{rows_have(count)} the same {quoted(name)} as a training row, so the scores may be too high."
         for name, count in counts.items()
         if count
     ]

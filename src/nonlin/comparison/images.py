@@ -85,6 +85,11 @@ class Images:
             wanted = wanted - len(part)
         return taken
 
+    def pieces(self, rows: NDArray[np.intp] | None = None) -> Iterator[NDArray[Any]]:
+        """Copies of these rows, or of all, a few at a time."""
+        wanted = np.arange(len(self)) if rows is None else rows
+        return (self[part] for part in in_pieces(wanted, math.prod(self.shape[1:])))
+
     def followed_by(self, array: NDArray[Any], rows: NDArray[np.intp]) -> Images:
         positions = np.concatenate([self.positions, sum(map(len, self.parts)) + rows])
         return Images((*self.parts, array), positions, self.channel_axis)

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from nonlin.comparison.dataset import CLASSIFICATION, REGRESSION, Dataset
 from nonlin.comparison.folds import Fold, Rows
+from nonlin.comparison.phrases import listed
 
 _LEAST_PROBABILITY = 1e-7  # About float32's precision. It bounds the log-loss of one row.
 
@@ -121,6 +122,11 @@ def title(name: str) -> str:
     return METRICS[name].title if name in METRICS else name
 
 
+def is_at_most_one(name: str) -> bool:
+    """Whether perfect predictions score 1. That is not known of a user's own metric."""
+    return name in METRICS and METRICS[name].highest == 1
+
+
 def choose(wanted: str | Callable[..., float] | None, data: Dataset) -> Metric:
     # These two would otherwise be given classes, where they expect probabilities.
     wanted = "log_loss" if wanted is metrics.log_loss else wanted
@@ -129,8 +135,7 @@ def choose(wanted: str | Callable[..., float] | None, data: Dataset) -> Metric:
         return _users_metric(wanted, data)
     fitting = [name for name, metric in METRICS.items() if metric.task == data.task]
     if wanted is not None and wanted not in fitting:
-        listing = f"{', '.join(fitting[:-1])} or {fitting[-1]}"
-        raise ValueError(f"the metric for {data.task} is {listing}, not {wanted!r}")
+        raise ValueError(f"the metric for {data.task} is {listed(fitting, 'or')}, not {wanted!r}")
     return METRICS[wanted or fitting[0]]
 
 

@@ -79,18 +79,18 @@ class Preparation:
         target = None if data.classes else Scaling.of([data.y[rows, None]])
         if isinstance(images := data.features, Images):
             axis = images.channel_axis
-            pieces = (images[part] for part in in_pieces(rows, math.prod(images.shape[1:])))
             by_channel = (
                 piece.reshape(-1, 1)
                 if axis is None
                 # Each channel stays contiguous, which makes its sums several times quicker.
                 else np.moveaxis(piece, axis, 0).reshape(images.shape[axis], -1).T
-                for piece in pieces
+                for piece in images.pieces(rows)
             )
             return cls(Scaling.of(by_channel), [], target, axis)
-        table, categorical = images[rows], data.categorical
+        table, categorical = data.features[rows], data.categorical
         numbers = Scaling([], []) if categorical.all() else Scaling.of([table[:, ~categorical]])
-        encoders = [OneHot.of(codes) if is_one else None for codes, is_one in zip(table.T, categorical)]  # noqa: B905
+        columns = zip(table.T, categorical, strict=True)
+        encoders = [OneHot.of(codes) if is_category else None for codes, is_category in columns]
         return cls(numbers, encoders, target)
 
     def inputs(self, features: NDArray[Any]) -> NDArray[np.float32]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from nonlin.backends.portable import DIALECT
 from nonlin.comparison import statistics
-from nonlin.comparison.statistics import Ranking, Scores, listed
+from nonlin.comparison.phrases import listed
+from nonlin.comparison.statistics import Ranking, Scores
 from nonlin.function import Activation
 from nonlin.graph.expansion import BASIC, expand
 from nonlin.graph.nodes import walk
@@ -79,7 +80,5 @@ def reason(choice: Choice, ranking: Ranking, names: list[str], metric: str, coul
     words = f"Use {name}: {why}." if ranking.skilled else f"If you must have a network, use {name}: {why}."
     if could_gain > 0:
         digits = max(1 - int(np.floor(np.log10(could_gain))), 0)
-        words += (
-            f" The data could still hide a lead of up to {could_gain:,.{digits}f} in {metric} for another."
-        )
+        words += f" Another activation could still be up to {could_gain:,.{digits}f} better in {metric}."
     return words

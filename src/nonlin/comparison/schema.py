@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonlin.comparison import images
+from nonlin.comparison.phrases import rows_have
 from nonlin.comparison.tables import cells, scale
 from nonlin.comparison.tables.cells import quoted
-from nonlin.comparison.tables.columns import CATEGORY, Interpreter
+from nonlin.comparison.tables.columns import CATEGORY, ColumnReader
 from nonlin.comparison.tables.labels import Matcher
 from nonlin.comparison.tables.numbers import Cells, as_numbers, unusable_type
 from nonlin.comparison.tables.profile import Profile
-from nonlin.comparison.tables.table import Table, as_table, listed
+from nonlin.comparison.tables.table import Table, as_table, some_names
 from nonlin.function.parameters import nearest
 
 UNKNOWN = -1  # The code of a category that the training rows did not have.
@@ -35,17 +36,17 @@ class Feature:
     knows_all_labels: bool = True  # A model forgets those that are too rare to have an input.
 
     def read(
-        self, column: Cells, interpreter: Interpreter, same_format: bool, in_workbook: bool
+        self, column: Cells, reader: ColumnReader, same_format: bool, in_workbook: bool
     ) -> NDArray[np.float64]:
         """Numbers or codes, with NaN where missing. `same_format` lets the old mark settle a doubt."""
         if self.kind == CATEGORY:
             labels = map(Matcher(self.codes, column).label, range(len(column.distinct)))
             codes = (UNKNOWN if label is None else self.codes[label] for label in labels)
             return column.spread(codes, np.nan).astype(float)
-        mark = interpreter.mark or (self.mark if same_format else None)
-        found = as_numbers(column, mark, interpreter.separator, required=True, expected_unit=self.unit)
+        mark = reader.mark or (self.mark if same_format else None)
+        found = as_numbers(column, mark, reader.separator, required=True, expected_unit=self.unit)
         assert found is not None and self.profile is not None
-        if not interpreter.is_told:
+        if not reader.is_told:
             scale.check_thousands(column, found.mark, mark is not None, self.profile)
         if self.unit == "%":
             scale.check_percentages(column, found.values, self.profile, in_workbook)
@@ -96,11 +97,11 @@ class Schema:
             if type_name := unusable_type(table.frame[name]):
                 raise ValueError(f"column {quoted(name)} has the type {type_name}, not numbers or labels")
         raw = [Cells(table.frame[name]) for name in features]
-        interpreter = Interpreter(raw, table.separator, decimal)
+        reader = ColumnReader(raw, table.separator, decimal)
         same_format = table.separator in (self.separator, None)
         pairs = zip(features.values(), raw, strict=True)
         return np.column_stack(
-            [feature.read(column, interpreter, same_format, table.from_workbook) for feature, column in pairs]
+            [feature.read(column, reader, same_format, table.from_workbook) for feature, column in pairs]
         )
 
     def _matched(self, table: Table) -> list[str]:
@@ -117,7 +118,7 @@ class Schema:
             found += alike
             missing += [] if alike else [name]
         if missing:
-            listing = listed(missing)
+            listing = some_names(missing)
             close = nearest(missing[0], others) if len(missing) == 1 else ""
             raise ValueError(
                 f"the table lacks the column{'s' * (len(missing) > 1)} {listing}, which the model needs"
@@ -152,16 +153,12 @@ def _remarks(table: Table, features: dict[str, Feature], values: NDArray[Any]) -
             what = f"a number over {feature.profile.reach} standard deviations from the training rows' mean"
         if odd.any():
             cell, row = table.frame[name].iloc[odd.argmax()], table.frame.index[odd.argmax()]
-            yield f"In {quoted(name)}, {counted_rows(odd.sum())} {what}, such as {quoted(cell)} in row {row}."
+            yield f"In {quoted(name)}, {rows_have(odd.sum())} {what}, such as {quoted(cell)} in row {row}."
         if not feature.profile.gaps and (empty := np.isnan(column)).any():
             gaps[name] = empty
     if gaps:
         rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
         yield (
-            f"In {listed([name for name in table.frame if name in gaps])}, {counted_rows(rows.size)} empty "
+            f"In {some_names([name for name in table.frame if name in gaps])}, {rows_have(rows.size)} empty "
             f"cells, where the training rows had none. The first is row {table.frame.index[rows[0]]}."
         )
-
-
-def counted_rows(count: int) -> str:
-    return "1 row has" if count == 1 else f"{count:,} rows have"

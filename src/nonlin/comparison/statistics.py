@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from nonlin.comparison.phrases import listed
+
 ALPHA = 0.05
 
 Scores = NDArray[np.float64]
@@ -22,6 +24,11 @@ Scores = NDArray[np.float64]
 
 def mean(scores: Scores) -> float:
     return float(np.mean(scores.reshape(len(scores), -1)[:, 0]))
+
+
+def rounded(score: float) -> float:
+    """Equal scores then tie, whatever order their folds were added in."""
+    return float(f"{score:.12g}")
 
 
 def standard_error(scores: Scores, overlap: float) -> tuple[float, float]:
@@ -108,8 +115,7 @@ def p_values_against(leader: int, scores: Scores, overlap: float) -> list[float]
 def rank(scores: Scores, baseline: Scores, overlap: float, failed: frozenset[int] = frozenset()) -> Ranking:
     """`scores` has a row for each activation. Those in `failed` never finished a run."""
     count = len(scores)
-    # Rounding keeps equal scores in the order given, whatever order their folds were added in.
-    order = sorted(range(count), key=lambda row: (row in failed, -float(f"{mean(scores[row]):.12g}")))
+    order = sorted(range(count), key=lambda row: (row in failed, -rounded(mean(scores[row]))))
     leader = order[0]
     p_values = p_values_against(leader, scores, overlap)
     best = [row for row in order if p_values[row] > levels(scores)[0] and row not in failed]
@@ -145,7 +151,3 @@ def verdict(ranking: Ranking, names: list[str]) -> str:
         return f"It is a tie: no activation is shown to be worse than {best[0]}, which scored best."
     worse = [names[row] for row in ranking.order if row not in ranking.best]
     return f"It is a tie between {listed(best)}, while {listed(worse)} did worse."
-
-
-def listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

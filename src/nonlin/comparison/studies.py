@@ -16,9 +16,10 @@ import pandas as pd
 from nonlin.comparison import ranking
 from nonlin.comparison.files import replacing
 from nonlin.comparison.findings import Findings
-from nonlin.comparison.metrics import METRICS
+from nonlin.comparison.metrics import is_at_most_one
+from nonlin.comparison.phrases import listed
 from nonlin.comparison.result import Comparison
-from nonlin.comparison.statistics import ALPHA, listed
+from nonlin.comparison.statistics import ALPHA, rounded
 from nonlin.comparison.tables import limits
 
 FORMAT = 1
@@ -74,8 +75,7 @@ def study(results: Mapping[str, Source] | Iterable[Source]) -> Study:
     found = {name: _loaded(source) for name, source in _by_name(results).items()}
     if len(found) < 2:
         raise ValueError(f"a study needs the results of at least 2 data sets, not {len(found)}")
-    # Rounding lets equal scores tie, whatever order their folds were added in.
-    by_set = [{r.activation: float(f"{r.score:.12g}") for r in one.results} for one in found.values()]
+    by_set = [{r.activation: rounded(r.score) for r in one.results} for one in found.values()]
     everything = list(dict.fromkeys(name for scores in by_set for name in scores))
     names = [name for name in everything if all(name in scores for scores in by_set)]
     if len(names) < 2:
@@ -146,8 +146,7 @@ def _loaded(source: Source) -> Findings:
 
 def _on_one_scale(names: list[str]) -> bool:
     """Whether gaps can be compared in size across the data sets, as Wilcoxon's test does."""
-    all_up_to_one = all(name in METRICS and METRICS[name].highest == 1 for name in names)
-    return all_up_to_one or set(names) == {"log_loss"}
+    return all(map(is_at_most_one, names)) or set(names) == {"log_loss"}
 
 
 def _verdict(names: list[str], best: list[str], count: int) -> str:

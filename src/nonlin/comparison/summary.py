@@ -12,6 +12,7 @@ from nonlin.comparison.findings import FORMAT, REFERENCE_TITLES, TREES, Estimate
 from nonlin.comparison.folds import Splitting, overlap
 from nonlin.comparison.images import Images
 from nonlin.comparison.learners import references
+from nonlin.comparison.phrases import listed
 from nonlin.comparison.result import Comparison
 from nonlin.comparison.statistics import Scores
 from nonlin.comparison.trial import Experiment, Outcome, by_popularity, usual_steps
@@ -159,13 +160,13 @@ def _diagnosis(experiment: Experiment, names: list[str], outcomes: list[list[Out
         counts = Counter(problem for outcome in row for problem in outcome.problems or ())
         finished, depth = sum(bool(outcome.scores) for outcome in row), max(outcome.depth for outcome in row)
         if usual := [title for problem, title in TITLES.items() if 2 * counts[problem] > finished]:
-            by_problems[statistics.listed(usual)].append(name)
+            by_problems[listed(usual)].append(name)
             cures.append(shaped_name(activation, depth) or f"{activation.name}.for_depth({depth})")
     if not cures:
         return []
     return [
-        *(f"With {statistics.listed(who)}, {problems}." for problems, who in by_problems.items()),
-        f'Try {statistics.listed(list(dict.fromkeys(cures)))}, with init="orthogonal" (--init orthogonal).',
+        *(f"With {listed(who)}, {problems}." for problems, who in by_problems.items()),
+        f'Try {listed(list(dict.fromkeys(cures)))}, with init="orthogonal" (--init orthogonal).',
     ]
 
 

@@ -55,8 +55,10 @@ class Learner(Protocol):
 
     def run(self, activation: Activation, data: Dataset, fold: Fold, metric: Metric) -> Outcome: ...
 
-    def fit(self, activation: Activation, data: Dataset, outcomes: list[Outcome], seed: int) -> Any:
-        """A model that is trained on all the rows, with the settings that these outcomes chose."""
+    def fit(
+        self, activation: Activation, data: Dataset, position: int, outcomes: list[Outcome], seed: int
+    ) -> Any:
+        """A model that is trained on all the rows, with the setting at this position in the grid."""
 
 
 class Reference(Protocol):

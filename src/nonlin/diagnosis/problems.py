@@ -11,13 +11,15 @@ from nonlin.diagnosis.measures import Call, slopes_at
 Evidence: TypeAlias = Iterator[tuple[str, str]]  # A problem, and words that show it.
 
 _LEAST_GRADIENT = 1e-6  # Beside the last layer's.
-# Of the inputs forwards, or of the gradient backwards. The lower is for a deep or bounded plain network.
-_MOST_GROWTH, _MOST_PLAIN_GROWTH, _DEEP = 1e4, 1e2, 20
+_MOST_GROWTH = 1e4  # How many times the inputs may grow on the way forwards, or the gradient on the way back.
+_MOST_PLAIN_GROWTH = 1e2  # The same without residual branches, if the network is deep or bounded.
+_DEEP = 20  # Layers.
 _MOST_STUCK = 0.9  # The share of one layer's units.
 _ENOUGH_UNITS = 32  # A wide layer of a trained network rests most of its units, and works with so many.
 _ENOUGH_ROWS = 8  # On fewer, a unit is often flat by chance.
-# How much of the difference between the rows is left: in a dozen layers, or in the last if that is bounded.
-_LITTLE_LEFT, _MANY_LAYERS, _NOTHING_LEFT = 1e-3, 12, 1e-6
+# Rows have collapsed if so many layers keep under this share of the difference that the first layer saw,
+_MANY_LAYERS, _LITTLE_LEFT = 12, 1e-3
+_NOTHING_LEFT = 1e-6  # or if the last hidden layer is bounded and keeps under this share.
 
 TITLES = {
     "dead": "units are dead",
@@ -75,9 +77,8 @@ def _exploding(calls: Sequence[Call]) -> Evidence:
     for call in calls:
         if not math.isfinite(call.size):
             yield "exploding", f"the inputs at {where(call)} are not finite"
-    hidden = [
-        call for call in calls if not call.is_output
-    ]  # A confident output is large, and passes little back.
+    # A confident output is large, and passes little back, so only the hidden layers count.
+    hidden = [call for call in calls if not call.is_output]
     for call in reversed(hidden):
         if call.size > limit * max(calls[0].size, 1):
             yield "exploding", f"the inputs at {where(call)} have a size of {call.size:.0e}"

@@ -4,12 +4,11 @@ import math
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
-from rich import box
 from rich.console import Group
-from rich.table import Table
 
 from nonlin.comparison import metrics
-from nonlin.comparison.display.terminal import literal
+from nonlin.comparison.display.terminal import literal, plain_table
+from nonlin.comparison.phrases import printable
 from nonlin.comparison.ranking import Ranks
 from nonlin.plotting import COLOURS, STYLE
 
@@ -32,7 +31,7 @@ def _figures(study: Ranks, data_set: str) -> list[str]:
     """A data set's scores as people see them, to about four digits."""
     values = [-score if study.is_loss[data_set] else score for score in study.scores[data_set].values()]
     digits = max(3 - math.floor(math.log10(min(map(abs, values)) or 1)), 0)
-    digits = 4 if study.metrics[data_set] in ("r2", "accuracy", "balanced_accuracy", "roc_auc") else digits
+    digits = 4 if metrics.is_at_most_one(study.metrics[data_set]) else digits
     return [f"{value + 0:.{digits}f}" for value in values]
 
 
@@ -45,7 +44,7 @@ def _tests(study: Ranks) -> str:
 
 def renderable(study: Ranks) -> Group:
     names = list(study.mean_ranks)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
+    table = plain_table()
     for position, heading in enumerate(["data set", "metric", *names]):
         table.add_column(literal(heading), justify="left" if position < 2 else "right", overflow="fold")
     for data_set, metric in study.metrics.items():
@@ -58,7 +57,7 @@ def renderable(study: Ranks) -> Group:
 
 
 def _escaped(text: str) -> str:
-    return "".join(_LATEX.get(c, c) if c.isprintable() else " " for c in text)
+    return printable(text).translate(str.maketrans(_LATEX))
 
 
 def latex(study: Ranks) -> str:

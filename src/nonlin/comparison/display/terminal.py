@@ -16,9 +16,13 @@ def literal(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text), style)
 
 
+def plain_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
+
+
 def renderable(comparison: Findings) -> Group:
     columns = wording.table(comparison)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0), show_edge=False)
+    table = plain_table()
     for heading in columns:
         is_words = heading in ("activation", "standing", "setting")
         table.add_column(heading, justify="left" if is_words else "right", overflow="fold")

@@ -9,13 +9,13 @@ import numpy as np
 
 from nonlin.comparison import metrics
 from nonlin.comparison.findings import REFERENCE_TITLES, Estimate, Findings, Result
+from nonlin.comparison.phrases import counted
 
 BASELINE = "no-skill baseline"
 
 
 def headline(comparison: Findings) -> str:
-    count, rows = len(comparison.columns), f"{comparison.rows:,} rows"
-    source = f"{count:,} column{'s' * (count > 1)}"
+    source, rows = counted(len(comparison.columns), "column"), f"{comparison.rows:,} rows"
     if comparison.image_shape:
         source = "images of " + " \N{MULTIPLICATION SIGN} ".join(map(str, comparison.image_shape))
     if comparison.test_rows:
@@ -37,8 +37,7 @@ def remarks(comparison: Findings) -> list[str]:
 def _parameters(results: list[Result]) -> list[str]:
     learned = [
         f"{result.activation} learned {name}: {', '.join(map(_value, layers))}"
-        + " (by layer)." * (len(layers) > 1)
-        + "." * (len(layers) == 1)
+        + (" (by layer)." if len(layers) > 1 else ".")
         for result in results
         for name, layers in result.learned.items()
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nonlin.comparison.images import Images, in_pieces
+from nonlin.comparison.images import Images
 from nonlin.comparison.leaks.chance import beyond_chance
 from nonlin.comparison.leaks.codes import Codes, apart, codes_of, joint
 
@@ -19,9 +19,8 @@ _SMALL_IMAGE = 64  # Images with more values than this are not equal by chance.
 def equal_rows(features: NDArray[np.float64] | Images) -> Codes:
     if not isinstance(features, Images):
         return joint(features.T)
-    pieces = in_pieces(np.arange(len(features)), math.prod(features.shape[1:]))
     # Adding 0 turns -0 into 0.
-    digests = [hashlib.sha256(image.tobytes()).digest() for rows in pieces for image in features[rows] + 0]
+    digests = [hashlib.sha256(image.tobytes()).digest() for piece in features.pieces() for image in piece + 0]
     return codes_of(np.array(digests, object))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nonlin.comparison.statistics import listed
+from nonlin.comparison.phrases import listed
 from nonlin.comparison.tables import cells
 from nonlin.comparison.tables.numbers import Cells
 

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from nonlin.comparison.dataset import Dataset
 from nonlin.comparison.leaks.codes import Codes, codes_of, firsts, joint
 from nonlin.comparison.leaks.identifiers import Identifier
-from nonlin.comparison.statistics import listed
+from nonlin.comparison.phrases import listed
 from nonlin.comparison.tables.cells import quoted
 
 _FEWEST_GROUPS = 3  # Training, validation and test need one each.

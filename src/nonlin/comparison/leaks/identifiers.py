@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nonlin.comparison.leaks.codes import Codes, apart, firsts, joint
+from nonlin.comparison.phrases import listed
 from nonlin.comparison.schema import Feature
-from nonlin.comparison.statistics import listed
 from nonlin.comparison.tables import cells, columns
-from nonlin.comparison.tables.columns import _FEW_LEVELS, CATEGORY, NUMBER, Column
+from nonlin.comparison.tables.columns import CATEGORY, FEW_LEVELS, NUMBER, Column
 from nonlin.comparison.tables.numbers import Cells
 
 # These match a name's words, as `_words` gives them.
@@ -53,16 +53,15 @@ def _words(name: str) -> str:
 def is_named_identifier(column: Cells) -> bool:
     """Whether the column is named like an identifier, and none of its values is a fraction."""
     name = _words(column.name)
-    is_many = len(column.present) > _FEW_LEVELS and _IDENTIFIER_IF_MANY.fullmatch(name)
+    is_many = len(column.present) > FEW_LEVELS and _IDENTIFIER_IF_MANY.fullmatch(name)
     if not (is_many or _IDENTIFIER.fullmatch(name) or _OF_AN_INDIVIDUAL.fullmatch(name)):
         return False
-    readings = (cells.quantity(column.distinct[index]) for index in column.present[:200])
-    return not any((q.with_point or q.with_comma or 0) % 1 for q in readings if q)
+    return not any(cells.is_fraction(column.distinct[index]) for index in column.present[:200])
 
 
 def identifies(column: Cells) -> bool:
     """With few values, a `patient_id` still says whose row it is, but a `colour_id` is a category."""
-    fewest = 1 if _OF_AN_INDIVIDUAL.fullmatch(_words(column.name)) else _FEW_LEVELS
+    fewest = 1 if _OF_AN_INDIVIDUAL.fullmatch(_words(column.name)) else FEW_LEVELS
     return len(column.present) > fewest and is_named_identifier(column)
 
 
@@ -92,7 +91,7 @@ def row_numbers(used: Mapping[str, Column], header: list[str]) -> list[str]:
     def numbers_rows(column: Column) -> bool:
         values = pd.Series(column.values[originals]).dropna()
         is_whole = column.kind == NUMBER and not column.unit and not np.any(values % 1)
-        return is_whole and len(values) > max(_FEW_LEVELS, len(originals) / 2) and values.is_unique
+        return is_whole and len(values) > max(FEW_LEVELS, len(originals) / 2) and values.is_unique
 
     return [name for name in named if numbers_rows(used[name])]
 
@@ -126,6 +125,6 @@ def _is_sorted(values: NDArray[np.float64]) -> bool:
     """Whether the values rise or fall throughout, but for a few that are out of place."""
     values = values[~np.isnan(values)]
     distinct = pd.unique(values)
-    if len(distinct) <= _FEW_LEVELS:
+    if len(distinct) <= FEW_LEVELS:
         return False
     return bool(abs(np.mean(np.sign(np.diff(distinct)))) > 0.8 and abs(_trend(values)) > 0.8)

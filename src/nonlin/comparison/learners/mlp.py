@@ -42,6 +42,7 @@ class Perceptron(Trainer):
         return 12 * 4 * sum(map(math.prod, itertools.pairwise(widths)))
 
     def estimator(self, activation: Activation, classifies: bool, **settings: Any) -> Any:
+        """A benchmark overrides this, to run the experiment on scikit-learn's own MLP."""
         return (MLPClassifier if classifies else MLPRegressor)(activation=activation, **settings)
 
     @contextlib.contextmanager

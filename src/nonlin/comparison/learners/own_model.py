@@ -19,7 +19,7 @@ from nonlin.comparison.learners.seeding import loaded_frameworks, seeded
 from nonlin.comparison.metrics import Metric, Predictions
 from nonlin.comparison.models.pipeline import TrainedPipeline, probabilities_by_code
 from nonlin.comparison.preparation import Prepared
-from nonlin.comparison.trial import Outcome, by_popularity
+from nonlin.comparison.trial import Outcome
 from nonlin.function import Activation
 from nonlin.sklearn import DivergenceError
 
@@ -70,16 +70,13 @@ class OwnModel:
                 return outcome.score(metric, data, fold, predictions)
         return outcome
 
-    def fit(self, activation: Activation, data: Dataset, outcomes: list[Outcome], seed: int) -> Any:
+    def fit(
+        self, activation: Activation, data: Dataset, position: int, outcomes: list[Outcome], seed: int
+    ) -> Any:
         rows = np.arange(data.rows)
         prepared = Prepared(data, rows)
-        for position in by_popularity(outcomes):
-            with contextlib.suppress(DivergenceError):
-                model, _ = self._trained(activation, position, seed, prepared, rows, rows[:100])
-                return TrainedPipeline.of(model, data.schema, prepared.preparation)
-        raise DivergenceError(
-            f"on all the rows, {activation.name} diverged with every setting that was scored"
-        )
+        model, _ = self._trained(activation, position, seed, prepared, rows, rows[:100])
+        return TrainedPipeline.of(model, data.schema, prepared.preparation)
 
     def _trained(
         self, activation: Activation, position: int, seed: int, prepared: Prepared, train: Rows, test: Rows

@@ -19,7 +19,7 @@ from nonlin.comparison.folds import VALIDATION_SHARE, Fold, Rows
 from nonlin.comparison.images import in_pieces
 from nonlin.comparison.metrics import Metric, Predictions, cross_entropy
 from nonlin.comparison.preparation import Prepared
-from nonlin.comparison.trial import Outcome, by_popularity, usual_steps
+from nonlin.comparison.trial import Outcome, usual_steps
 from nonlin.diagnosis.measures import Call, stuck_units
 from nonlin.diagnosis.problems import problems_of
 from nonlin.function import Activation
@@ -119,7 +119,9 @@ class Trainer:
             return outcome.score(metric, data, fold, Predictions(best.argmax(axis=1), best))
         return outcome.score(metric, data, fold, Predictions(prepared.preparation.answers(best)))
 
-    def fit(self, activation: Activation, data: Dataset, outcomes: list[Outcome], seed: int) -> Any:
+    def fit(
+        self, activation: Activation, data: Dataset, position: int, outcomes: list[Outcome], seed: int
+    ) -> Any:
         """No rows are set aside, so training stops where it usually did in the folds.
 
         Adam's last step may be an unlucky one, so the checkpoint with the least training loss is kept.
@@ -127,17 +129,10 @@ class Trainer:
         rows = np.arange(data.rows)
         prepared = Prepared(data, rows)
         sample = np.random.default_rng(seed).permutation(rows)[:_ROWS_FOR_LOSS]
-        for position in by_popularity(outcomes):
-            shorter = replace(self, steps=usual_steps(outcomes, position, self.checkpoints))
-            with (
-                contextlib.suppress(DivergenceError),
-                self.start(activation, prepared, self.grid[position], seed) as run,
-            ):
-                shorter._train(run, prepared, shorter._order(rows, seed), sample)
-                return run.model()
-        raise DivergenceError(
-            f"on all the rows, {activation.name} diverged with every setting that was scored"
-        )
+        shorter = replace(self, steps=usual_steps(outcomes, position, self.checkpoints))
+        with self.start(activation, prepared, self.grid[position], seed) as run:
+            shorter._train(run, prepared, shorter._order(rows, seed), sample)
+            return run.model()
 
     def _order(self, rows: Rows, seed: int) -> Rows:
         """The rows of every batch: one shuffled pass after another."""

@@ -79,9 +79,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Encoding, Network]:
             raise ValueError(
                 f"{path} has format {error}, but this nonlin reads {FORMAT}: upgrade nonlin"
             ) from None
-        except (
-            Exception
-        ) as error:  # The zip, JSON and array readers and the compiler each have their own kinds.
+        # The zip, JSON and array readers and the compiler each have their own kinds of error.
+        except Exception as error:
             reason = " ".join(str(error).split())[:200] or type(error).__name__
             raise ValueError(f"{path} is damaged, or is not a model that nonlin saved ({reason})") from error
 

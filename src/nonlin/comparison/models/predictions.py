@@ -8,6 +8,7 @@ from typing import IO, Any
 import pandas as pd
 
 from nonlin.comparison.models.predictor import Predictor
+from nonlin.comparison.phrases import printable
 from nonlin.comparison.tables.table import Table, column_names
 
 # Spreadsheets start a formula at these signs, or at their full-width forms, and also after white space.
@@ -43,7 +44,7 @@ def write(rows: pd.DataFrame, file: IO[bytes], separator: str = ",", for_termina
 def _field(value: Any, starts_line: bool, for_terminal: bool) -> str:
     text = "" if value is None or value is pd.NA or value is pd.NaT or value != value else str(value)
     if for_terminal:
-        text = "".join(c if c.isprintable() else " " for c in text)
+        text = printable(text)
     if _is_formula(text):
         text = f"'{text}"
     if not _NEEDS_QUOTES.search(text):

@@ -103,6 +103,12 @@ def quantity(cell: Any) -> Quantity | None:
     return Quantity(with_point, with_comma, match["currency"] + (match["unit"] or ""))
 
 
+def is_fraction(cell: Any) -> bool:
+    """Whether it is a number that is not whole."""
+    found = quantity(cell)
+    return found is not None and bool((found.with_point or found.with_comma or 0) % 1)
+
+
 def quoted(cell: Any) -> str:
     """The cell for a one-line message."""
     written = str(cell).strip()

@@ -17,10 +17,10 @@ NUMBER: Final = "number"
 CATEGORY: Final = "category"
 DROP: Final = "drop"
 
-_FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
-_SERIAL = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
-_DATE = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
-_REMARKS = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
+FEW_LEVELS = 10  # A column with no more different values than this identifies nothing.
+_SERIAL_HEADING = re.compile(r"(^|[\W_])(no\.?|nr\.?|number)$|^(index|row|#)$", re.IGNORECASE)
+_DATE_HEADING = re.compile(r"(^|[\W_])date($|[\W_])", re.IGNORECASE)
+_REMARKS_HEADING = re.compile(r"(comment|note|remark)s?", re.IGNORECASE)
 _MOST_NUMBERED_LABELS = 30  # More different numbers than this are taken for measurements.
 
 
@@ -45,7 +45,7 @@ class Column(NamedTuple):
         return Profile(gaps=bool(np.isnan(self.values).any()))
 
 
-class Interpreter:
+class ColumnReader:
     """Reads the columns of one table, which share a decimal mark."""
 
     def __init__(self, columns: Iterable[Cells], separator: str | None, decimal: str | None) -> None:
@@ -126,7 +126,7 @@ def categories(column: Cells) -> Column:
 
 def holds_dates(column: Cells) -> bool:
     sample = [column.distinct[index] for index in column.present[:200]]
-    is_date = _is_day_number if _DATE.search(column.name) else cells.is_date
+    is_date = _is_day_number if _DATE_HEADING.search(column.name) else cells.is_date
     return 2 * sum(map(is_date, sample)) > len(sample)
 
 
@@ -148,19 +148,19 @@ def why_unlearnable(name: str, column: Column) -> str | None:
     """Says "identifier" or "free text" if the column is one."""
     present = column.values[~np.isnan(column.values)]
     levels = len(column.levels)
-    mostly_distinct = levels > _FEW_LEVELS and 2 * levels > len(present)
+    mostly_distinct = levels > FEW_LEVELS and 2 * levels > len(present)
     if column.kind == CATEGORY:
         words = np.mean([len(label.split()) for label in column.labels])
         sparse = 2 * len(present) < len(column.values)
-        if (words >= 4 and (sparse or levels > 50)) or (
-            words >= 2 and (mostly_distinct or _REMARKS.fullmatch(name))
-        ):
+        if words >= 4 and (sparse or levels > 50):
+            return "free text"
+        if words >= 2 and (mostly_distinct or _REMARKS_HEADING.fullmatch(name)):
             return "free text"
     elif np.any(present % 1):
         return None
-    elif levels > 2 * _FEW_LEVELS or levels == len(present) > _FEW_LEVELS:
+    elif levels > 2 * FEW_LEVELS or levels == len(present) > FEW_LEVELS:
         counts_rows = np.mean(np.diff(present) == 1) > 0.9
         shuffled_count = levels == len(present) == np.ptp(present) + 1
-        if counts_rows or shuffled_count or (_SERIAL.search(name) and mostly_distinct):
+        if counts_rows or shuffled_count or (_SERIAL_HEADING.search(name) and mostly_distinct):
             return "identifier"
     return "identifier" if column.kind == CATEGORY and mostly_distinct else None

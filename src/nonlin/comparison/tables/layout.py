@@ -54,7 +54,10 @@ def arrange(rows: list[Row], request: Request, padded: bool) -> Table:
         raise ValueError("the file is empty")
     if not request.new_rows and max(len(row.filled) for row in rows[: 2 * MOST_ROWS_ABOVE]) < 2:
         raise ValueError("the table has one column: separate columns by commas, semicolons or tabs")
-    start, is_header = _top_of_new(filled, request) if request.new_rows else _top(rows, *request[:2])
+    if request.new_rows:
+        start, is_header = _top_of_new(filled, request)
+    else:
+        start, is_header = _top(rows, request.column, request.header)
     top = filled[start]
     notes = [f"Skipped what is above row {top.number}."] if start else []
     names = top.cells if is_header else ()
@@ -119,11 +122,9 @@ def _top_of_new(rows: list[Row], request: Request) -> tuple[int, bool]:
     # Without the names, a model that knows some takes its columns by position only if it is told to.
     header = True if wanted and request.header is None else request.header
     start, is_header = _top(rows, "1", header) if len(rows) > 1 else (0, bool(header))
-    return (
-        (start, True)
-        if is_header
-        else (next((i for i, row in enumerate(top) if len(row.cells) > 1), 0), False)
-    )
+    if is_header:
+        return start, True
+    return next((i for i, row in enumerate(top) if len(row.cells) > 1), 0), False
 
 
 def _top(rows: list[Row], target: str, header: bool | None) -> tuple[int, bool]:
@@ -167,7 +168,7 @@ def _has_row_names(body: list[Row], headings: int) -> bool:
     return (
         len(names) == len(body)
         and not all(cells.is_blank(row.cells[-1]) for row in body)
-        and not any((q.with_point or q.with_comma or 0) % 1 for q in map(cells.quantity, names) if q)
+        and not any(map(cells.is_fraction, names))
     )
 
 
@@ -202,9 +203,8 @@ def _is_footer(body: list[Row], request: Request, header: Row) -> bool:
     *data, last = body
     position, label = next((i, cell) for i, cell in enumerate(last.cells) if not cells.is_blank(cell))
     remark = len(last.filled) == 1 and len(data[len(data) // 2].filled) > 2 and not cells.quantity(label)
-    if (
-        request.new_rows
-    ):  # A row with a single cell may be one to predict for, so a remark must look like one.
+    if request.new_rows:
+        # A row with a single cell may be one to predict for, so a remark must look like one.
         is_needed = cells.folded(header.at(position)) in map(cells.folded, request.names)
         is_sentence = len(cells.text(label).split()) > 2 or ":" in cells.text(label)
         remark = len(last.filled) == 1 < len(data[0].cells) and is_sentence and not cells.is_date(label)

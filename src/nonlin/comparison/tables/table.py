@@ -29,7 +29,7 @@ class Table:
         return self.from_cells and self.separator is None
 
     def listing(self) -> str:
-        return listed(self.frame.columns)
+        return some_names(self.frame.columns)
 
     def find(self, wanted: str | int, role: str) -> str:
         """The column with this name, or else at this position, counted from 1."""
@@ -52,7 +52,8 @@ class Table:
         raise ValueError(f"there is no column {wanted!r} for the {role}{hint}")
 
 
-def listed(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str]) -> str:
+    """The first dozen, for a message."""
     return ", ".join(map(cells.quoted, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
