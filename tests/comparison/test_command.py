@@ -185,3 +185,37 @@ def test_a_fixed_test_set_from_a_file(table, tmp_path):
         "compare", table, "--target", "kind", "--test", tmp_path / "test.csv", "--seeds", 2, *options
     )
     assert "on 40 rows and 15 test rows, with 2 seeds" in run.stdout
+
+
+def test_a_path_from_the_home_folder_is_checked_where_it_is_written(table, tmp_path, monkeypatch):
+    """A shell leaves the ~ in --report=~/file."""
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    (tmp_path / "own.py").write_text("import nonlin\nmine = nonlin.swish.with_params(beta=2)\n")
+    (tmp_path / "mine.h").write_text("int mine;")
+    compare = ["compare", "~/plants.csv", "--target", "kind", *QUICK]
+    (tmp_path / "a.json").write_text(command(*compare, "--json", "--save=~/models/m.nonlin").stdout)
+    before = {path: path.read_bytes() for path in (table, tmp_path / "mine.h", tmp_path / "a.json")}
+    for arguments in (
+        [*compare, "--report=~/plants.csv"],
+        [*compare, "--save=~/plants.csv"],
+        ["predict", "~/models/m.nonlin", table, "--output=~/plants.csv"],
+        ["predict", "~/models/m.nonlin", "~/plants.csv", "--output", table],
+        ["export", "mine", "--import=~/own.py", "--output=~/mine.h"],
+        ["study", "~/a.json", "~/b.json", "--latex=~/a.json"],
+        ["study", "~/a.json", "~/b.json", "--plot=~/a.json"],
+    ):
+        assert re.search("will not (be )?replace", command(*arguments).stderr), arguments
+    assert {path: path.read_bytes() for path in before} == before
+    assert command("plot", "relu", "--output=~/relu.svg").exit_code == 0 and (tmp_path / "relu.svg").exists()
+    assert not list(elsewhere.iterdir())
+
+
+def test_a_name_may_start_with_a_tilde(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table.rename("~plants.csv")
+    command("compare", "~plants.csv", "--target", "kind", *QUICK, "--save=~model", "--cache=~cache")
+    assert "Wrote 40 rows" in command("predict", "~model", "~plants.csv", "--output=~new.csv").stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"~plants.csv", "~model", "~cache", "~new.csv"}

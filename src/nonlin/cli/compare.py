@@ -30,9 +30,16 @@ def compare(
         str | None, Option(metavar="COLUMN", help="What to predict: a name, or a position from 1.")
     ] = None,
     activations: Annotated[str | None, Option(metavar="LIST", help="Such as relu,mish,swish:beta=2.")] = None,
-    report: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write an HTML page.", callback=output.with_home)
+    ] = None,
     save: Annotated[
-        Path | None, Option(metavar="FILE", help="Train the recommended network on all rows, for `predict`.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Train the recommended network on all rows, for `predict`.",
+            callback=output.with_home,
+        ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")] = False,
     imports: Imports = None,
@@ -93,7 +100,7 @@ def compare(
             if report is not None:
                 _check_report(report)
             if save is not None:
-                _check_save(save, [Path(source), *map(Path, filter(None, [test]))], report)
+                _check_save(save, [source] if test is None else [source, test], report)
             if ordered and group is not None:
                 output.fail("--ordered and --group split the rows in different ways: choose one")
             # A table whose target is named has a header, so --no-header can only be about the test set.
@@ -146,7 +153,7 @@ def _check_report(report: Path) -> None:
     output.check_destination(report)
 
 
-def _check_save(path: Path, inputs: list[Path], report: Path | None) -> None:
+def _check_save(path: Path, inputs: list[str], report: Path | None) -> None:
     from nonlin.comparison.models.model_file import is_model_file
 
     output.check_destination(path, keep=inputs)

@@ -1,5 +1,6 @@
 """`nonlin export`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,12 @@ def export(
     path: Annotated[
         Path,
         Option(
-            "--output", "--out", "-o", metavar="FILE", help="A .h file for a function, or .onnx for a model."
+            "--output",
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="A .h file for a function, or .onnx for a model.",
+            callback=output.with_home,
         ),
     ],
     name: Annotated[str | None, Option(help="The C function's name, if not the activation's.")] = None,
@@ -49,7 +55,7 @@ def export(
             from nonlin.adapters.onnx.writer import is_own_model
 
             content, kind, is_kind = _onnx(Path(source)), "an ONNX model", is_own_model
-        output.check_destination(path, keep=[Path(source)])
+        output.check_destination(path, keep=[source])
         if path.is_file() and path.stat().st_size and not is_kind(path.read_bytes()):
             output.fail(f"{path} exists and is not {kind} that nonlin wrote, so it will not be replaced")
         with replacing(path) as file:
@@ -72,7 +78,7 @@ def _header(formulas: Formulas, source: str, name: str | None, dtype: str | None
 def _onnx(source: Path) -> bytes:
     from nonlin.comparison import load
 
-    if not source.expanduser().exists():
+    if not os.path.exists(os.path.expanduser(source)):
         output.fail(
             f"there is no model file {str(source)!r}: ONNX is for a saved model, and .h for a function"
         )

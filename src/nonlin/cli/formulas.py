@@ -1,5 +1,6 @@
 """`--import`: a user's own activations, by name."""
 
+import os
 import runpy
 import sys
 import traceback
@@ -28,7 +29,7 @@ class Formulas:
     def __init__(self, context: typer.Context, paths: list[Path] | None) -> None:
         self.own: dict[str, Activation] = {}
         for path in [*(context.obj or ()), *(paths or ())]:
-            self.own |= _defined_in(path)
+            self.own |= _defined_in(Path(os.path.expanduser(path)))
         for name in self.own.keys() & names():
             output.say(f"nonlin: {name} is your own function here, and not the built-in one")
 

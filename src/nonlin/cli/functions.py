@@ -64,6 +64,7 @@ def plot(
             "--out",
             "-o",
             help="A .png, .svg or .pdf file. By default, a PNG named after the functions.",
+            callback=output.with_home,
         ),
     ] = None,
     imports: Imports = None,

@@ -50,9 +50,15 @@ def printing_aside() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
-def check_destination(path: Path, keep: Iterable[Path] = ()) -> None:
+def with_home(path: Path | None) -> Path | None:
+    """The callback of each option that names a file to write. A shell leaves the ~ in --output=~/file."""
+    return None if path is None else Path(os.path.expanduser(path))
+
+
+def check_destination(path: Path, keep: Iterable[str | Path] = ()) -> None:
     """Check that the path can take a file, before the long work that produces it. `keep` has the inputs."""
-    if path.exists() and any(other.exists() and path.samefile(other) for other in keep):
+    inputs = filter(os.path.exists, map(os.path.expanduser, keep))
+    if path.exists() and any(map(path.samefile, inputs)):
         fail(f"{path} is one of this command's inputs, so it will not be replaced")
     if path.is_dir():
         fail(f"{path} is a folder: give a file's name")

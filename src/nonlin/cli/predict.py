@@ -18,7 +18,14 @@ def predict(
     source: Annotated[str, Argument(metavar="TABLE", help="New rows, in any format that compare reads.")],
     path: Annotated[
         Path | None,
-        Option("--output", "--out", "-o", metavar="FILE", help="A .csv or .tsv file, in place of printing."),
+        Option(
+            "--output",
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="A .csv or .tsv file, in place of printing.",
+            callback=output.with_home,
+        ),
     ] = None,
     header: Annotated[
         bool | None, Option(help="Whether there is a header, if that is unclear.", show_default=False)
@@ -40,7 +47,7 @@ def predict(
         end_startup()
         Formulas(context, imports)  # The model holds its own formula, but a wrong option is still an error.
         if path is not None:
-            output.check_destination(path, keep=[model, Path(source)])
+            output.check_destination(path, keep=[model, source])
             if path.suffix.lower() not in ("", ".csv", ".tsv", ".txt"):
                 output.fail(f"predictions are written as text: name a .csv or .tsv file, not {path}")
         trained = load(model)

@@ -18,9 +18,15 @@ def study(
     ],
     plot: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Also draw the critical-difference plot: .png, .svg or .pdf."),
+        Option(
+            metavar="FILE",
+            help="Also draw the critical-difference plot: .png, .svg or .pdf.",
+            callback=output.with_home,
+        ),
     ] = None,
-    latex: Annotated[Path | None, Option(metavar="FILE", help="Also write a LaTeX table.")] = None,
+    latex: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a LaTeX table.", callback=output.with_home)
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")] = False,
     imports: Imports = None,
 ) -> None:

@@ -28,7 +28,7 @@ FORMAT = 2  # An entry of format 1 may hold the score of another formula than it
 
 class Cache:
     def __init__(self, folder: str | os.PathLike[str], experiment: Experiment) -> None:
-        self._folder = Path(folder).expanduser()
+        self._folder = Path(os.path.expanduser(folder))
         self._folder.mkdir(parents=True, exist_ok=True)
         self._warned = False
         data = experiment.data

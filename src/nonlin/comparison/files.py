@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A new file, which takes the path's place only if the block ends without an error."""
-    destination = Path(path).expanduser()
+    destination = Path(os.path.expanduser(path))
     if destination.exists() and not destination.is_file():  # A device or a pipe must not be replaced.
         with destination.open("wb") as file:
             yield file

@@ -136,7 +136,7 @@ def _loaded(source: Source) -> Findings:
         raise TypeError(
             f"study takes results of compare, or the paths of their JSON, not {type(source).__name__}"
         )
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     try:
         limits.check_bytes(path.stat().st_size)
         return Comparison.from_json(path.read_bytes())

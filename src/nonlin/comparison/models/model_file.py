@@ -71,7 +71,7 @@ def _packed(encoding: Encoding, network: Network) -> bytes:
 
 def read(path: str | os.PathLike[str]) -> tuple[Encoding, Network]:
     """The archive's checksums find damage, and the types of `_Document` anything else that is wrong."""
-    with Path(path).expanduser().open("rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 return _contents(archive, os.fstat(file.fileno()).st_size)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import os
 import pickle
 import re
 import zipfile
@@ -35,7 +36,7 @@ def read(source: str, request: Request, sheet: str | None = None) -> Table:
         return _digits()
     if re.match(r"[a-z][a-z0-9+.-]+://", source, re.IGNORECASE):
         raise ValueError("nonlin reads local files only: download the table, then give its path")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if not path.is_file():
         raise ValueError(f"{source!r} is not a file" if path.exists() else f"there is no file {source!r}")
     suffix = path.suffix.lower()
