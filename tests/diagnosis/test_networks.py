@@ -106,6 +106,19 @@ def test_the_advice_makes_an_estimator_learn():
     assert model.fit(x, LABELS).score(x, LABELS) > 0.95
 
 
+def test_the_advice_suggests_a_low_rate_where_one_is_needed():
+    for net, is_needed in [
+        (network("sigmoid", 30), True),
+        (network("tanh:depth=3", 3, 300), True),
+        (network("relu", 3, bias=-9.0), False),
+    ]:
+        advice = nonlin.diagnose(net, X).advice
+        assert advice and ("low learning rate, such as 0.0003" in advice) == is_needed
+    model = MLPClassifier((16,) * 20, "sigmoid", max_iter=1, random_state=0).fit(X, LABELS)
+    assert nonlin.diagnose(model, X).advice.endswith("such as learning_rate_init=0.0003.")
+    assert nonlin.diagnose(model.set_params(learning_rate_init=1e-4), X).advice.endswith("'orthogonal')")
+
+
 def test_errors_name_the_cause():
     net = network("relu", 1)
     for model, x, error, words in [

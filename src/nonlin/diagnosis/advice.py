@@ -8,11 +8,12 @@ import numpy as np
 
 from nonlin.catalogue import get, names
 from nonlin.diagnosis.measures import Call
-from nonlin.diagnosis.problems import where
+from nonlin.diagnosis.problems import DEEP, where
 from nonlin.facts.naming import label
 from nonlin.function.shaped import Shaped
 
 _FALLBACK = "tanh"  # For a function that has no shaped form.
+_LOW_RATE = 0.0003  # With Adam, this trains 50 shaped layers better than the usual 0.001 does.
 
 
 def for_inputs(rows: Any) -> list[str]:
@@ -23,6 +24,16 @@ def for_inputs(rows: Any) -> list[str]:
         return []
     scaled = "(x - x.mean(0)) / (x.std(0) + 1e-6)" if rows.ndim == 2 else "(x - x.mean()) / x.std()"
     return [f"x = {scaled}  # Scale all your rows with these same numbers."]
+
+
+def _on_rate(calls: Sequence[Call], keyword: str = "") -> list[str]:
+    """A deep plain network needs small steps. If one is shaped already, large ones may be what broke it."""
+    hidden, depth = _hidden(calls)
+    is_deep = depth >= DEEP and all(call.branch_end is None for call in calls)
+    is_shaped = any(isinstance(call.activation._formula, Shaped) for call in hidden)
+    return (
+        [f"# Train with a low learning rate, such as {keyword}{_LOW_RATE}."] if is_deep or is_shaped else []
+    )
 
 
 def _hidden(calls: Sequence[Call]) -> tuple[list[Call], int]:
@@ -92,7 +103,7 @@ def for_module(model: Any, calls: Sequence[Call]) -> list[str]:
             "for name in branch_ends:",
             f"    model.get_parameter(name).data *= {1 / len(ends):.2g}  # A residual branch starts small.",
         ]
-    return lines
+    return lines + _on_rate(calls)
 
 
 def _by_layer(network: Any, calls: Sequence[Call], source: str) -> str:
@@ -107,7 +118,10 @@ def _by_layer(network: Any, calls: Sequence[Call], source: str) -> str:
 def for_estimator(model: Any, calls: Sequence[Call]) -> list[str]:
     functions = _by_layer(model.network_, calls, "model.activations_[{}]")
     restart = ", warm_start=False" * model.warm_start
-    return [f"model.set_params(activation={functions}, init='orthogonal'{restart})"]
+    lines = [f"model.set_params(activation={functions}, init='orthogonal'{restart})"]
+    if model.solver != "lbfgs" and model.learning_rate_init > _LOW_RATE:
+        lines += _on_rate(calls, "learning_rate_init=")
+    return lines
 
 
 def for_network(model: Any, calls: Sequence[Call]) -> list[str]:
@@ -131,4 +145,5 @@ def for_network(model: Any, calls: Sequence[Call]) -> list[str]:
         "for (weight, bias, _), f in zip(model.layers, functions):",
         *drawn,
         "model = nonlin.Network(layers)",
+        *_on_rate(calls),
     ]

@@ -13,7 +13,7 @@ Evidence: TypeAlias = Iterator[tuple[str, str]]  # A problem, and words that sho
 _LEAST_GRADIENT = 1e-6  # Beside the last layer's.
 _MOST_GROWTH = 1e4  # How many times the inputs may grow on the way forwards, or the gradient on the way back.
 _MOST_PLAIN_GROWTH = 1e2  # The same without residual branches, if the network is deep or bounded.
-_DEEP = 20  # Layers.
+DEEP = 20  # Layers.
 _MOST_STUCK = 0.9  # The share of one layer's units.
 _ENOUGH_UNITS = 32  # A wide layer of a trained network rests most of its units, and works with so many.
 _ENOUGH_ROWS = 8  # On fewer, a unit is often flat by chance.
@@ -72,7 +72,7 @@ def _vanishing(calls: Sequence[Call]) -> Evidence:
 def _exploding(calls: Sequence[Call]) -> Evidence:
     """A residual network bears more growth, and a short one may learn it, to reach large targets."""
     is_plain = all(call.branch_end is None for call in calls)
-    is_delicate = max(call.depth for call in calls) >= _DEEP or all(map(_is_bounded, calls))
+    is_delicate = max(call.depth for call in calls) >= DEEP or all(map(_is_bounded, calls))
     limit = _MOST_PLAIN_GROWTH if is_plain and is_delicate else _MOST_GROWTH
     for call in calls:
         if not math.isfinite(call.size):
