@@ -181,6 +181,18 @@ def test_an_own_model_that_diverges():
     assert quick(X, X[:, 0], "relu", model=model).results[0].failed_folds == 3
 
 
+def test_fit_best_says_if_every_setting_diverges_on_all_the_rows():
+    class Brittle(Ridge):
+        def fit(self, x, y):
+            if len(x) == len(X):
+                raise FloatingPointError("overflow")
+            return super().fit(x, y)
+
+    comparison = quick(X, X[:, 0], "relu", model=lambda f: Brittle(), param_grid={"alpha": [0.1, 1]})
+    with pytest.raises(nonlin.sklearn.DivergenceError, match="on all the rows, relu diverged"):
+        comparison.fit_best()
+
+
 def test_regression_is_scored_on_the_targets_own_scale():
     comparison = quick(X, 1e6 + 1e3 * X[:, 0], "relu", model=lambda f: Ridge(1e-6))
     assert (comparison.task, comparison.metric) == ("regression", "r2")

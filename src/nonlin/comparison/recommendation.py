@@ -80,5 +80,5 @@ def reason(choice: Choice, ranking: Ranking, names: list[str], metric: str, coul
     words = f"Use {name}: {why}." if ranking.skilled else f"If you must have a network, use {name}: {why}."
     if could_gain > 0:
         digits = max(1 - int(np.floor(np.log10(could_gain))), 0)
-        words += f" Another activation could still be up to {could_gain:,.{digits}f} better in {metric}."
+        words += f" Another activation could still be better by up to {could_gain:,.{digits}f} in {metric}."
     return words
