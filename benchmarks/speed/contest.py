@@ -9,22 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from .cases import aligned
-from .results import COPY, PER_ELEMENT, Result, Timing
+from .results import COPY, NONLIN, PER_ELEMENT, Result, Timing, grouped
 
-# Relative to an entry's size plus 1 (or the largest entry's, if less). This catches another function
-# or a lower precision; it is not an accuracy test, which most peers would fail in the tails.
+# Relative to an entry's size plus 1 (or the largest entry's, if less). A peer that misses it is marked as
+# less accurate. It is a coarse test: by nonlin's own contract most peers would fail in the tails.
 TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 2**-7, "bfloat16": 2**-4}
+MOST_ROUNDED_BADLY = 0.1  # If a larger share of the entries is off, rounding does not explain it.
 BATCH_SECONDS = 5e-4  # Long against the clock's cost, short enough to fall between interruptions.
 SETTLE_SECONDS = 5e-3
 LONG_SECONDS = 0.02  # In a longer call, it does not matter what the caches hold at the start.
 
 
 class Entry(NamedTuple):
-    """One way to make the call. Of entries that share a name, the fastest right one counts."""
+    """One way to make the call. Of entries that share a name, the fastest counts."""
 
     name: str
     call: Callable[[], object]
     to_numpy: Callable[[object], np.ndarray] = np.asarray
+    inaccuracy: str = ""  # Set by `screen`.
 
 
 def copies(nbytes):
@@ -35,35 +37,41 @@ def copies(nbytes):
     return [Entry(COPY, source.copy), Entry(COPY, lambda: np.invert(source))]
 
 
-def answer_checker(expected, dtype):
-    """A function that says what is wrong with an answer, or returns None."""
-    allowed = TOLERANCE[dtype] * (np.abs(expected) + min(1.0, np.abs(expected).max()))
+def _misses(answer, expected, tolerance):
+    """The positions at which the answer is off."""
+    allowed = tolerance * (np.abs(expected) + min(1.0, np.abs(expected).max()))
+    suspects = np.flatnonzero(~(np.abs(answer - expected) <= allowed))
+    # Overflow is right where the exact answer does not fit the dtype.
+    return suspects[answer.flat[suspects] != expected.flat[suspects].astype(answer.dtype)]
 
-    def fault(answer):
-        if answer.shape != expected.shape or answer.dtype != dtype:
-            return f"returned {answer.dtype} {answer.shape}, not {dtype} {expected.shape}"
-        suspects = np.flatnonzero(~(np.abs(answer - expected) <= allowed))
-        # Overflow is right where the exact answer does not fit the dtype.
-        bad = suspects[answer.flat[suspects] != expected.flat[suspects].astype(dtype)]
-        if bad.size:
-            got, wanted = float(answer.flat[bad[0]]), expected.flat[bad[0]]
-            return f"{bad.size} wrong, such as {got:.12g} for {wanted:.12g}"
-        return None
 
-    return fault
+def judge(answer, expected, dtype):
+    """What is off in an answer, if anything, and whether it comes from another function.
+
+    In 16 bits, rounding can change more than the choice of function does, so only the shape and dtype
+    can show that. The same spellings are judged in float32.
+    """
+    if answer.shape != expected.shape or answer.dtype != dtype:
+        return f"returned {answer.dtype} {answer.shape}, not {dtype} {expected.shape}", True
+    if not (off := _misses(answer, expected, TOLERANCE[dtype])).size:
+        return "", False
+    fault = f"{off.size} off, such as {float(answer.flat[off[0]]):.12g} for {expected.flat[off[0]]:.12g}"
+    far_off = _misses(answer, expected, TOLERANCE["float32"])
+    return fault, answer.itemsize > 2 and far_off.size > MOST_ROUNDED_BADLY * answer.size
 
 
 def screen(entries, expected, dtype):
-    """The entries that answer rightly, and the fault of each contestant that has none."""
-    fault = answer_checker(expected, dtype)
-    right, wrong = [], {}
+    """The entries to time, and the fault of each contestant that has none. nonlin may not be inaccurate."""
+    timed, wrong = [], {}
     for entry in entries:
-        if entry.name != COPY and (message := fault(entry.to_numpy(entry.call()))):
-            wrong[entry.name] = message
+        answer = None if entry.name == COPY else entry.to_numpy(entry.call())
+        fault, is_another_function = ("", False) if answer is None else judge(answer, expected, dtype)
+        if is_another_function or (fault and entry.name == NONLIN):
+            wrong[entry.name] = fault
         else:
-            right.append(entry)
-    names = {entry.name for entry in right}
-    return right, {name: message for name, message in wrong.items() if name not in names}
+            timed.append(entry._replace(inaccuracy=fault))
+    names = {entry.name for entry in timed}
+    return timed, {name: fault for name, fault in wrong.items() if name not in names}
 
 
 def seconds_per_call(call, count):
@@ -74,7 +82,12 @@ def seconds_per_call(call, count):
 
 
 def interleave(entries, options):
-    """Seconds per call for each contestant in each round. Taking turns shares out any drift or noise."""
+    """Seconds per call for each contestant in each round."""
+    return {entry.name: times for entry, times in _fastest_entries(entries, options)}
+
+
+def _fastest_entries(entries, options):
+    """Each contestant's fastest entry, with its times. Taking turns shares out any drift or noise."""
     trials = []
     for entry in entries:
         entry.call()
@@ -94,10 +107,8 @@ def interleave(entries, options):
     finally:
         gc.enable()
 
-    fastest = {}
-    for entry, times in zip(entries, samples, strict=True):
-        fastest[entry.name] = min(fastest.get(entry.name, times), times, key=min)
-    return fastest
+    by_name = grouped(zip(entries, samples, strict=True), lambda timed: timed[0].name)
+    return [min(spellings, key=lambda timed: min(timed[1])) for spellings in by_name.values()]
 
 
 def compete(suite, task, case, entries, expected, options, unit=PER_ELEMENT):
@@ -107,8 +118,10 @@ def compete(suite, task, case, entries, expected, options, unit=PER_ELEMENT):
     with np.errstate(all="ignore"):  # Textbook formulas overflow on their way to the answer.
         if expected is not None:
             entries, wrong = screen(entries, expected, case.dtype)
-        seconds = interleave(entries, options)
+        fastest = _fastest_entries(entries, options)
     scale = {PER_ELEMENT: 1e9 / size, "us/call": 1e6}[unit]
 
-    times = {name: Timing.of([scale * sample for sample in samples]) for name, samples in seconds.items()}
-    return Result(suite, task, case.label, case.dtype, size, unit, times, wrong, expected is not None)
+    times = {entry.name: Timing.of([scale * sample for sample in samples]) for entry, samples in fastest}
+    result = Result(suite, task, case.label, case.dtype, size, unit, times, wrong, expected is not None)
+    result.less_accurate = {entry.name: entry.inaccuracy for entry, _ in fastest if entry.inaccuracy}
+    return result

@@ -19,27 +19,23 @@ def figure(value):
 
 
 def ratio(result):
-    """The speed-up: bold for a loss, with a dagger where memory is the limit."""
+    """The speed-up with its marks, in bold for a loss."""
     if result is None:
         return ""
-    dagger = " †" if result.near_copy else ""
     if result.speedup is None:
-        return f"no peer{dagger}"
-    return (
-        f"**{result.speedup:.2f} (slower)**{dagger}"
-        if result.speedup < TIE
-        else f"{result.speedup:.2f}{dagger}"
-    )
+        return f"no peer{result.marks}"
+    speedup = f"{result.speedup:.2f}"
+    return (f"**{speedup} (slower)**" if result.speedup < TIE else speedup) + result.marks
 
 
 def mean_ratio(results):
-    """The geometric mean of the speed-ups: bold for a loss, with a dagger where memory is the limit."""
+    """The geometric mean of the speed-ups, in bold for a loss, with the marks that most of them have."""
     speedups = [result.speedup for result in results if result.speedup]
     if not speedups:
         return ""
     mean = statistics.geometric_mean(speedups)
-    near = 2 * sum(result.near_copy for result in results) > len(results)
-    return (f"**{mean:.2f}**" if mean < TIE else f"{mean:.1f}") + " †" * near
+    marks = [f" {mark}" for mark in "†‡" if 2 * sum(mark in r.marks for r in results) > len(results)]
+    return (f"**{mean:.2f}**" if mean < TIE else f"{mean:.1f}") + "".join(marks)
 
 
 def grid(results, corner, row_key, column_key):

@@ -54,9 +54,7 @@ def losses(results):
         for lost in grouped(Summary.of(members).losses, "function").values():
             worst = lost[0]
             case = f"{worst.label}; {worst.dtype}; {worst.size:,}"
-            rows.append(
-                [task, len(lost), case, f"{worst.speedup:.2f}" + " †" * worst.near_copy, worst.fastest_peer]
-            )
+            rows.append([task, len(lost), case, f"{worst.speedup:.2f}" + worst.marks, worst.fastest_peer])
     return folded("Where nonlin is slower", table(["Task", "Cases", "The worst", "Speed-up", "Peer"], rows))
 
 
@@ -71,16 +69,16 @@ def by_function(results):
     ) + grid(shown, "Function", "function", lambda r: r.dtype if r.suite == "forward" else r.task)
 
 
-def exclusions(results):
-    rows = [
-        [result.label, result.group, f"{result.size:,}", name, fault]
-        for result in results
-        for name, fault in result.wrong.items()
-    ]
-    if not rows:
-        return "No peer was excluded for a wrong answer."
-    header = ["Function", "Task", "Elements", "Peer", "Fault"]
-    return folded(f"Peers excluded for a wrong answer: {len(rows)}", table(header, rows))
+def faults(results, kind, title):
+    """`kind` is "wrong" or "less_accurate". A peer's fault is shown once for each function and dtype."""
+    rows = {
+        (result.function, result.dtype, name): [result.label, result.group, name, fault]
+        for result in reversed(results)
+        for name, fault in getattr(result, kind).items()
+    }
+    count = sum(len(getattr(result, kind)) for result in results)
+    header = ["Function", "Task", "Peer", "Fault"]
+    return folded(f"{title}: {count}", table(header, sorted(rows.values()))) if rows else f"{title}: none."
 
 
 def write(run, data):
@@ -88,12 +86,14 @@ def write(run, data):
     parts = [
         f"# Results: {run.machine['cpu']}, {run.machine['backend']}",
         f"`make bench` writes this page from [{data.name}]({data.name}). [Speed](../speed.md) has the "
-        "findings, the method and the meaning of †.",
+        "findings, the method and the meaning of † and ‡.",
         conditions(run),
     ]
     if "forward, float32" in grouped(run.results, "group"):
         chart.draw(run, picture := data.with_suffix(".svg"))
-        parts += [overview(run.results), losses(run.results), exclusions(run.results)]
+        parts += [overview(run.results), losses(run.results)]
+        parts += [faults(run.results, "less_accurate", "Results of peers that are timed, but less accurate")]
+        parts += [faults(run.results, "wrong", "Results of peers that are left out as wrong")]
         parts += [f"![Each function's float32 speed-up over its fastest peer]({picture.name})"]
         parts += ["## By function", by_function(run.results)]
     by_suite = grouped(run.results, "suite")

@@ -34,10 +34,13 @@ class Result:
     size: int
     unit: str
     times: dict[str, Timing]
-    wrong: dict[str, str] = field(default_factory=dict)
+    wrong: dict[str, str] = field(default_factory=dict)  # Those that compute another function: not timed.
     checked: bool = True
     extra: dict[str, float] = field(default_factory=dict)
     commit: str = ""  # Of the code that was timed.
+    less_accurate: dict[str, str] = field(
+        default_factory=dict
+    )  # These are timed, and count as any peer does.
 
     @property
     def group(self):
@@ -55,6 +58,11 @@ class Result:
     @property
     def fastest_peer(self):
         return min((name for name in self.times if name not in (NONLIN, COPY)), key=self.least, default=None)
+
+    @property
+    def marks(self):
+        """† where memory is the limit, and ‡ where the fastest peer is less accurate."""
+        return " †" * self.near_copy + " ‡" * (self.fastest_peer in self.less_accurate)
 
     @property
     def speedup(self):

@@ -35,8 +35,8 @@ def show(results):
         cells.append(number(own and own.median / own.least - 1, ".0%"))
         extra = "".join(f"  {name} {value:g}" for name, value in result.extra.items())
         print(row(result.label, result.size, cells, names) + extra, flush=True)
-        for name, fault in result.wrong.items():
-            print(f"    {name}: {fault}")
+        for name, fault in (result.wrong | result.less_accurate).items():
+            print(f"    {name}{' is less accurate' * (name in result.less_accurate)}: {fault}")
         shown.append(result)
     return shown
 

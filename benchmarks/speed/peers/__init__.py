@@ -2,7 +2,7 @@
 
 Each module has a table of its library's spellings, `configure(threads)`, and `forward(case, like)`, which
 gives the entries for a case (none if the library lacks it); `like` has the answer's shape and dtype.
-A tuple in a table lists alternative spellings, of which the fastest right one counts. Two entries give
+A tuple in a table lists alternative spellings, of which the fastest counts. Two entries give
 the spelling for an argument: "softmax along" for an axis, and "prelu by channel" for weights.
 """
 

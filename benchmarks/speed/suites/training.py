@@ -95,8 +95,6 @@ def run(options):
             Entry(who, partial(train, function, leaves, grad), peer.to_numpy)
             for who, function in {NONLIN: ours, EAGER: eager, COMPILED: compiled}.items()
         ]
-        # PyTorch rounds sine's angle, and gives a tie in maxout to one side: more than the check allows.
-        expected = None if label in ("sine", "maxout") else expected
         case = SimpleNamespace(label=label, dtype="float32", shape=shapes[0])
         yield compete("training", "tensors, recent functions", case, entries, expected, options)
 
