@@ -1,14 +1,15 @@
 """A definition with its parameters fixed, evaluated precisely (mpmath) or quickly (float64)."""
 
+import copy
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from . import measure
 from .arithmetic import PRECISE, QUICK, mp
-from .formats import FLOAT64, cast, compute_type
+from .formats import FLOAT64, cast, compute_type, ulp
 from .jet import Jet
 
 # So far out that even its square root overflows float64, and the reciprocal of that underflows.
@@ -134,4 +135,25 @@ class Curve:
         ]
         if len(slopes) > 2:
             expected.append(measure.second_derivative(x, terms[2], slopes[2]))
-        return expected
+        if not self.definition.rounded_parameters:
+            return expected
+        moved = self._moved_by_parameters(cast(x, FLOAT64), len(expected) - 1)
+        # The second derivative's step is its whole allowance, of which the units are only a part.
+        counts = 1, 1, measure.second_derivative_units(self.dtype)
+        return [replace(e, step=e.step + n * m) for e, n, m in zip(expected, counts, moved, strict=False)]
+
+    @measure.quietly
+    def _moved_by_parameters(self, x, order):
+        """For the value and each derivative, the changes that the parameters' next floats cause, summed."""
+        nudge = 2.0**-24  # Far above float64's rounding, and small enough for the change to be linear.
+        before, moved = np.array(self.quick(x, order)), 0.0
+        for name, value in self.params.items():
+            for index, number in enumerate(np.atleast_1d(value)):
+                nudged = np.where(np.arange(np.size(value)) == index, number * (1 + nudge), value).tolist()
+                other = copy.copy(self)
+                other.params = self.params | {name: tuple(nudged) if np.ndim(value) else nudged[0]}
+                change = abs(other.quick(x, order) - before) / (nudge * abs(number))
+                moved = moved + np.where(np.isfinite(change), change, 0) * ulp(
+                    number, compute_type(self.dtype)
+                )
+        return moved

@@ -20,6 +20,7 @@ class Definition:
     others: parameter sets to try besides the defaults.
     kinks: {x: stated slope} wherever two pieces meet, smoothly or not.
     units: whether float32 and float64 values are held to units rather than ULP.
+    rounded_parameters: whether a unit also has the change that each parameter's next float would cause.
     stable: an equal formula for the float64 oracle, where `formula` cancels or overflows.
     far: for a wave, the size of x beyond which 16-bit values too are held to units.
     """
@@ -28,6 +29,7 @@ class Definition:
     others: Sequence[dict] = ()
     kinks: dict | Callable | None = None
     units: bool | Callable = False
+    rounded_parameters: bool = False
     stable: Callable | None = None
     far: float | Callable = float("inf")
 
@@ -261,6 +263,7 @@ ELEMENTWISE = {
         lambda x, mu=0.707107, sigma=0.282095: normal_cdf((x - mu) / sigma),
         [{"mu": -0.3, "sigma": 1.7}],
         units=True,
+        rounded_parameters=True,
     ),
     "snake": Definition(
         lambda x, alpha=1.0: x if alpha == 0 else x + sin(alpha * x) ** 2 / alpha,
@@ -312,6 +315,7 @@ ELEMENTWISE = {
         ],
         kinks=lambda numerator, denominator: {0: numerator[1]} if any(denominator) else {},
         units=True,
+        rounded_parameters=True,
     ),
     "step": Definition(
         lambda x, threshold=0.0: where(x >= threshold, x.lift(1), 0),

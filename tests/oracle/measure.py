@@ -101,13 +101,17 @@ def first_derivative(x, exact, slope):
     return Expected(x, exact, _units(x, exact, slope), 1 if is_half(x.dtype) else 6, "units")
 
 
+def second_derivative_units(dtype):
+    return 1 if is_half(dtype) else 8
+
+
 @quietly
 def second_derivative(x, exact, slope):
-    units = _units(x, exact, slope)
+    units = second_derivative_units(x.dtype) * _units(x, exact, slope)
     if is_half(x.dtype):
         return Expected(x, exact, units + eps(x.dtype), 1, "allowances")
     size = np.clip(np.abs(cast(exact, FLOAT64)), 1, largest(x.dtype))
-    return Expected(x, exact, 8 * units + 100 * eps(x.dtype) * size, 1, "allowances")
+    return Expected(x, exact, units + 100 * eps(x.dtype) * size, 1, "allowances")
 
 
 def softmax_like(x, exact, distance):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.compensated import Compensated, polynomial
 from nonlin.catalogue.pieces import (
     derived_as,
+    fma,
     largest_float,
     nonnegative,
     positive,
@@ -17,6 +17,7 @@ from nonlin.catalogue.pieces import (
     smallest_normal,
     stop_gradient,
     times,
+    usually_below,
     with_slope,
 )
 from nonlin.catalogue.registry import elementwise, rowwise
@@ -52,23 +53,23 @@ def _scales(a: Sequence[Any], b: Sequence[Any], shrink: Any) -> tuple[list[Any],
     return [np.where(rises, scales[k - 1], scales[k]) for k in above], [scales[k] for k in below], rises
 
 
+def _polynomial(u: Any, coefficients: Sequence[Any]) -> tuple[Any, Any]:
+    """The value and the slope, by Horner's rule. The constant term comes first."""
+    value, slope = coefficients[-1], None
+    for coefficient in reversed(coefficients[:-1]):
+        value, slope = fma(value, u, coefficient), value if slope is None else fma(slope, u, value)
+    return value, 0.0 if slope is None else slope
+
+
 def _quotient(u: Any, a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
-    """P(u) / Q(u), its slope, Q(u), and the sign under Q's absolute value. Q's constant term is b[0].
-
-    The terms of a fit are a hundred times its value, so they are summed with twice the digits.
-    """
-    top, top_slope = polynomial(u, a)
-    inner, inner_slope = polynomial(u, b[1:])  # The sum under the absolute value is u * inner.
-    side = np.copysign(1, u) * np.copysign(1, inner.total)  # The product itself may underflow.
-    side = stop_gradient(np.where((u == 0) | (inner.total == 0), 0, side))
-    value = top.total / (abs(u) * abs(inner.total) + b[0])
-
-    # The slope is (P' - value * Q') / Q, whose two terms cancel, so the value needs twice the digits too.
-    bottom = inner.times_plus(side * u, Compensated(b[0]))
-    rough, lost = top.over(bottom)
-    sum_slope = inner_slope.times_plus(u, inner)
-    slope = sum_slope.times_plus(-side * rough, top_slope).total - side * lost * sum_slope.rounded
-    return value, slope / bottom.total, bottom.total, side
+    """P(u) / Q(u), its slope, Q(u), and the sign under Q's absolute value. Q's constant term is b[0]."""
+    top, top_slope = _polynomial(u, a)
+    inner, inner_slope = _polynomial(u, b[1:])  # The sum under the absolute value is u * inner.
+    side = np.copysign(1, u) * np.copysign(1, inner)  # The product itself may underflow.
+    side = stop_gradient(np.where((u == 0) | (inner == 0), 0, side))
+    bottom = fma(abs(u), abs(inner), b[0])
+    ratio = top / bottom
+    return ratio, fma(-side * ratio, fma(inner_slope, u, inner), top_slope) / bottom, bottom, side
 
 
 @elementwise("pau")
@@ -90,7 +91,7 @@ def rational(
     bound = largest_float()
     for _ in range(max(len(a) + 1, len(b) + 1, 7).bit_length()):
         bound = np.sqrt(bound)
-    far = rarely(abs(x) > bound)
+    far = rarely(abs(usually_below(x, 6e4)) > bound)
     size = stop_gradient(np.where(far, abs(x), 1))
     u = with_slope(np.where(far, np.copysign(1, x), x), x, 1 / size)
     a_scales, b_scales, rises = _scales(a, b, 1 / size)

@@ -15,13 +15,12 @@ def primitive(op: str, value: Any = None) -> Callable[..., Any]:
     return lift(lambda *args: apply(op, *args, value=value))
 
 
+fma = lift(p.fma)
 times = lift(p.times)  # A product in which zero wins, so that x * gate(x) has its limit at infinity.
-divide_no_nan = lift(p.divide_no_nan)
 stop_gradient = lift(p.stop_gradient)
 with_slope = lift(p.with_slope)
 derived_as = lift(p.derived_as)
 product_error = lift(p.product_error)
-sum_error = lift(p.sum_error)
 logistic = lift(p.sigmoid)
 log1p_exp = lift(p.softplus)
 largest_float = lift(lambda: p.limit("max"))

@@ -11,8 +11,6 @@ from nonlin.catalogue.pieces import (
     ordered,
     positive,
     primitive,
-    stop_gradient,
-    sum_error,
     times,
     usually_times,
     with_slope,
@@ -101,8 +99,4 @@ def laplace(x: Any, *, mu: Any = 0.707107, sigma: Any = 0.282095) -> Any:
 
     Ma and others, 2022 (Mega). Its limits are 0 and 1.
     """
-    z = (x - mu) * (1 / sigma)
-    # The tail magnifies the rounding of z, so add back what that lost, to first order.
-    lost = (sum_error(x, -mu) - primitive("product_less")(z, sigma, x - mu)) * (1 / sigma)
-    density = primitive("bell")(z) * (1 / np.sqrt(2 * np.pi))
-    return primitive("normal_cdf")(z) + density * stop_gradient(np.where(abs(lost) < 0.01, lost, 0))
+    return primitive("rough_normal_cdf")((x - mu) * (1 / sigma))

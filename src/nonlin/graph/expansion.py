@@ -57,7 +57,8 @@ def expand(
 
     checked = [p.usually(p.where(condition, 2, 1), 1, 1) for condition in rare]
     expander = _Expander(precision, dialect, speculate)
-    return Expanded(expander.expand(rewrite([*fused, *checked], settled))[: len(roots)], expander.checks)
+    expanded = expander.expand(rewrite([*checked, *fused], settled))
+    return Expanded(expanded[len(checked) :], expander.checks)
 
 
 def _fuse_products(node: Node) -> Node:

@@ -115,10 +115,3 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 def square_in_sum(x: Node) -> Node:
     """x^2, for a sum with terms near 1. It cannot underflow, which takes processors many times longer."""
     return fma(x, x, 1e-30)
-
-
-def sum_error(a: Node, b: Node) -> Node:
-    """What rounding a + b loses (Knuth's two-sum)."""
-    total = a + b
-    b_part = total - a
-    return (a - (total - b_part)) + (b - b_part)

@@ -71,7 +71,7 @@ def product_error(precision: Precision, a: Node, b: Node) -> Node:
 
 @approximation
 def product_less(precision: Precision, a: Node, b: Node, c: Node) -> Node:
-    """a * b - c, for c so near the product that its rounding matters."""
+    """a * b - c, for c so near the product that its rounding matters. Only stored graphs have it."""
     return (a * b - c) + p.product_error(a, b)
 
 

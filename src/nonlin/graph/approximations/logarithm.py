@@ -91,6 +91,13 @@ def logaddexp(precision: Precision, a: Node, b: Node) -> Node:
     return p.maximum(a, b) + p.log1p_unit(p.exp(-gap))
 
 
+def _sum_error(a: Node, b: Node) -> Node:
+    """What rounding a + b loses (Knuth's two-sum)."""
+    total = a + b
+    b_part = total - a
+    return (a - (total - b_part)) + (b - b_part)
+
+
 def _precise_log(precision: Precision, x: Node) -> tuple[Node, Node]:
     """log(x) as the sum of two floats, since a power multiplies its error by the exponent."""
     k, f = _decompose(precision, x)
@@ -109,8 +116,8 @@ def _precise_log(precision: Precision, x: Node) -> tuple[Node, Node]:
     rest = rest + p.fma(k, ln2_low, p.product_error(k, ln2))
     total = k * ln2
     for term in (2 * s, cubic):
-        total, rest = total + term, rest + p.sum_error(total, term)
-    return total + rest, p.sum_error(total, rest)
+        total, rest = total + term, rest + _sum_error(total, term)
+    return total + rest, _sum_error(total, rest)
 
 
 @approximation
