@@ -60,6 +60,15 @@ def log_fit(name, largest_s, tolerance):
     return Fit(name, meaning, function, lambda z: z / 2, lambda _: (0, largest_s**2), tolerance)
 
 
+def tanh_fit(name, tolerance):
+    meaning, function, weight = (
+        "(tanh(x) - x) / x^3",
+        lambda x: (tanh(x) - x) / x**3,
+        lambda x: x**3 / tanh(x),
+    )
+    return even_fit(name, meaning, function, weight, ln2 / 3.996, tolerance)
+
+
 def exp_fit(name, low, high, weight, tolerance):
     def function(r):
         return (expm1(r) - r) / r**2
@@ -92,14 +101,8 @@ FITS = [
         mpf("0.1716"),
         0.001,
     ),
-    even_fit(
-        "TANH",
-        "(tanh(x) - x) / x^3",
-        lambda x: (tanh(x) - x) / x**3,
-        lambda x: x**3 / tanh(x),
-        ln2 / 3.996,
-        1.2,
-    ),
+    tanh_fit("TANH", 1.2),
+    tanh_fit("TANH_PRECISE", 0.05),
     even_fit(
         "TANH_REMAINDER",
         "(x^3 / (x - tanh(x)) - 3) / x^2",

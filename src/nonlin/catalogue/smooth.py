@@ -6,7 +6,6 @@ import numpy as np
 
 from nonlin.catalogue.pieces import (
     derived_as,
-    divide_no_nan,
     largest_float,
     log1p_exp,
     logistic,
@@ -18,6 +17,7 @@ from nonlin.catalogue.pieces import (
     stop_gradient,
     times,
     usually_below,
+    usually_times,
     with_slope,
 )
 from nonlin.catalogue.registry import elementwise
@@ -77,12 +77,16 @@ def squareplus(x: Any, *, b: Any = 4.0) -> Any:
 
     Barron, 2021. It is ReLU at b = 0, and the limit at -inf is 0.
     """
-    size = np.where(x > 0, x, -x)
-    root = np.where(size > np.sqrt(largest_float()) / 2, size, np.sqrt(x * x + b))
-    # The gap to ReLU, in a form that does not cancel.
-    gap = (b / 4) / np.maximum(root / 2 + size / 2, smallest_normal())
-    slope = np.where(x > 0, 1, 0) - np.where(x > 0, 1, -1) * (gap / np.maximum(root, smallest_normal()))
-    return derived_as(np.where(x > 0, x, 0) + gap, with_slope(0, x, slope) + with_slope(0, b, 0.25 / root))
+    x = usually_below(x, 1e18)
+    size = derived_as(abs(x), np.where(x > 0, x, -x))  # At 0, its slope must be that of the side taken below.
+    far = size > np.sqrt(largest_float()) / 2
+    # With b = 0, the gap would be 0 / 0 at x = 0.
+    root = np.where(far, size, np.sqrt(x * x + np.where(b == 0, smallest_normal(), b)))
+    # The gap to ReLU, in a form that does not cancel. Divisions are slow, so the slope also takes only one.
+    gap = np.where(far, b / 4, b / 2) / np.where(far, size, root + size)
+    lesser_slope = np.where(far, gap, b / 2) / np.where(far, size, (root + size) * root)
+    slope = np.where(x > 0, 1 - lesser_slope, lesser_slope)
+    return derived_as(np.maximum(x, 0) + gap, with_slope(0, x, slope) + with_slope(0, b, 0.25 / root))
 
 
 @elementwise("exp")
@@ -119,11 +123,11 @@ def snake(x: Any, *, alpha: Any = 1.0) -> Any:
     Ziyin, Hartwig and Ueda, 2020. Its derivative has no limit at infinity.
     """
     half_range = largest_float() / 2
-    angle = np.clip(usually_below(times(alpha, x), 100), -half_range, half_range)
+    angle = np.clip(usually_times(alpha, x, 100), -half_range, half_range)
     # Around the first dip x and the wave cancel. There they are summed as angles, which rounds less.
-    small, dip = abs(angle) < 0.5, (abs(angle) >= 0.5) & (abs(angle) < 4)
-    wave = np.where(small, primitive("sin_squared")(angle), (dip * angle + 0.5) + np.cos(2 * angle) * -0.5)
-    value = np.where(dip, 0, x) + divide_no_nan(wave, alpha)
+    dip = (angle < -0.5) & (angle > -4)
+    wave = np.where(dip, angle, 0) + np.square(np.sin(angle))
+    value = np.where(dip, 0, x) + wave / np.where(alpha == 0, 1, alpha)
     # The slope 1 + sin(2u) cancels near its zeros, and (sin(u) + cos(u))^2 does not. Far out, what
     # rounding the angle lost matters too.
     lost = stop_gradient(np.where(abs(angle) > 100, product_error(alpha, x), 0))

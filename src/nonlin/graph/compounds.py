@@ -27,6 +27,10 @@ def compounds(node: Node) -> Iterator[Node]:
                     yield apply("normal_ramp_slope", x)
             case "add", "tanh_softplus", (x,) if other is p.times(x, apply("tanh_softplus_slope", x)):
                 yield apply("mish_slope", x)
+            case "add", "tanh", (x,) if other is p.times(x, 4 * p.sigmoid_slope(2 * x)):
+                yield apply("tanh_ramp_slope", x)
+            case "add", "mul", (sine, again) if sine is again and sine.op == "sin":
+                yield apply("plus_sin_squared", other, sine.args[0])
             case (("mul" | "times"), "tanh_softplus", (x,)) if other is x:
                 yield apply("mish", x, value=node.op)
             case (("mul" | "times"), "tanh", (x,)) if other is x:

@@ -1,7 +1,7 @@
 """Better forms for back ends whose multiply-add is sure to round once."""
 
 from nonlin.graph import primitives as p
-from nonlin.graph.approximations import gaussian, hyperbolic
+from nonlin.graph.approximations import gaussian, hyperbolic, trigonometric
 from nonlin.graph.approximations.exponential import short_of_overflow
 from nonlin.graph.approximations.table import Approximation
 from nonlin.graph.nodes import Node, apply
@@ -63,10 +63,11 @@ APPROXIMATIONS: dict[str, Approximation] = {
     "mish_slope": _mish_slope,
     "normal_ramp_slope": gaussian.normal_ramp_slope,
     "tanh_ramp": hyperbolic.tanh_ramp,
+    "tanh_ramp_slope": hyperbolic.tanh_ramp_slope,
     # Rounding x / sqrt(2) would cost the tail about as much as the rough form does.
     "twice_normal_cdf": lambda precision, x: 2 * apply("rough_normal_cdf", x),
     "product_error": lambda precision, a, b: p.fma(a, b, -(a * b)),
-    "product_less": lambda precision, a, b, c: p.fma(a, b, -c),
+    "plus_sin_squared": trigonometric.plus_sin_squared,
     "tanh_softplus": _tanh_softplus,
     "tanh_softplus_slope": _tanh_softplus_slope,
 }

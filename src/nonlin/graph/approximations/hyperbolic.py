@@ -4,21 +4,37 @@ import math
 
 from nonlin.graph import primitives as p
 from nonlin.graph.approximations import bits
-from nonlin.graph.approximations.coefficients import COSH, TANH, TANH_REMAINDER
+from nonlin.graph.approximations.coefficients import COSH, TANH, TANH_PRECISE, TANH_REMAINDER
 from nonlin.graph.approximations.exponential import LN2, reduce
 from nonlin.graph.approximations.table import approximation
 from nonlin.graph.nodes import Node, apply
-from nonlin.graph.precision import Precision
+from nonlin.graph.precision import SINGLE, Precision
+
+
+def _reduced(precision: Precision, x: Node) -> tuple[Node, Node]:
+    """2^k and r, with x = k * ln(2) / 2 + r."""
+    shifted, _, r = reduce(precision, x, precision.shifter + precision.bias, rate=2.0)
+    return bits.shift_left(shifted, precision.fraction_bits), r
+
+
+def _tanh_near_zero(precision: Precision, r: Node) -> Node:
+    return r * p.polynomial(p.square_in_sum(r), (1.0, *TANH[precision.bits]))
+
+
+def _tanh_of_sum(scale: Node, t: Node) -> tuple[Node, Node]:
+    """The addition formula's numerator and denominator, from t = tanh(r) and 2^k.
+
+    tanh(k * ln(2) / 2) is (2^k - 1) / (2^k + 1).
+    """
+    above, below = scale + 1, -(1 - scale)  # Negated, so that tanh(-0.0) is -0.0.
+    return p.fma(above, t, below), p.fma(below, t, above)
 
 
 @approximation
 def tanh(precision: Precision, x: Node) -> Node:
-    """The addition formula for x = a + r, with a = k * ln(2) / 2 and so tanh(a) = (2^k - 1) / (2^k + 1)."""
-    shifted, _, r = reduce(precision, p.clip(x, -20, 20), precision.shifter + precision.bias, rate=2.0)
-    scale = bits.shift_left(shifted, precision.fraction_bits)
-    t = r * p.polynomial(p.square_in_sum(r), (1.0, *TANH[precision.bits]))
-    above, below = scale + 1, -(1 - scale)  # Negated, so that tanh(-0.0) is -0.0.
-    return p.fma(above, t, below) / p.fma(below, t, above)
+    scale, r = _reduced(precision, p.clip(x, -20, 20))
+    numerator, denominator = _tanh_of_sum(scale, _tanh_near_zero(precision, r))
+    return numerator / denominator
 
 
 @approximation
@@ -59,13 +75,28 @@ def tanh_exp_slope(precision: Precision, x: Node) -> Node:
 
 
 def tanh_ramp(precision: Precision, x: Node) -> Node:
-    """x * tanh(x), as x^2 or |x| less a smaller term, whose roundings then count for little."""
+    """x * tanh(x). With the usual tanh, the product would be over 3 ULP."""
     size, square = abs(x), x * x
+    if precision is SINGLE:  # A better tanh is just enough, as only a check of all inputs can show.
+        scale, r = _reduced(precision, p.minimum(size, 20))
+        cubic = p.square_in_sum(r) * p.polynomial(p.square_in_sum(r), TANH_PRECISE[32])
+        numerator, denominator = _tanh_of_sum(scale, p.fma(r, cubic, r))
+        return size * (numerator / denominator)
+    # x^2 or |x|, less a smaller term whose roundings then count for little.
     near, bounded = size < 1, p.minimum(size, 20)
     top = p.where(near, square * square, bounded + bounded)
     series = p.polynomial(square, (3.0, *TANH_REMAINDER[precision.bits]))
     deficit = top / p.where(near, series, apply("fused_add", p.flushed_exp(bounded + bounded), 1))
     return p.where(near, p.fma(x, x, -deficit), size - deficit)
+
+
+def tanh_ramp_slope(precision: Precision, x: Node) -> Node:
+    """tanh(x) + x * (1 - tanh(x)^2). By the addition formula that difference is 4 * 2^k * (1 - t^2) / d^2."""
+    x = p.clip(x, -22, 22)
+    scale, r = _reduced(precision, x)
+    t = _tanh_near_zero(precision, r)
+    numerator, denominator = _tanh_of_sum(scale, t)
+    return p.fma(x * scale * p.fma(-t, t, 1), 4 / denominator, numerator) / denominator
 
 
 def _half_exp(precision: Precision, size: Node, ordinary: Node) -> Node:

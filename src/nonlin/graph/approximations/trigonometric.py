@@ -113,6 +113,14 @@ def sin_squared(precision: Precision, x: Node) -> Node:
     return p.fma(x, x, square * square * p.polynomial(square, SIN_SQUARED[precision.bits]))
 
 
+def plus_sin_squared(precision: Precision, addend: Node, x: Node) -> Node:
+    """addend + sin(x)^2, which is sin(r)^2 or 1 less that. If the sum cancels, addend + 1 is exact."""
+    shifted, r = _reduce(precision, x)
+    flip = bits.shift_left(shifted, precision.bits - 1)
+    one_if_odd = 0.5 - bits.xor(flip, bits.pattern(precision.to_bits(0.5)))
+    return (addend + one_if_odd) + bits.xor(sin_squared(precision, r), flip)
+
+
 @approximation
 def arctan(precision: Precision, x: Node) -> Node:
     size = abs(x)
