@@ -1,7 +1,7 @@
 """Forward-mode differentiation, from graph to graph.
 
-The chain rule uses `times` and `over`, so that a vanishing slope wins over an overflowing one,
-and `where` selects between derivatives, so that nothing leaks from the branch not taken.
+The chain rule uses `times` and `divide_no_nan`, so that a vanishing slope wins over an overflowing one.
+`where` selects between derivatives, so that nothing leaks from the branch not taken.
 """
 
 import math

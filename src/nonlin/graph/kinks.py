@@ -22,7 +22,7 @@ _Line = tuple[float, float]  # A slope and an intercept.
 class _Sides(NamedTuple):
     left_slope: Node
     right_slope: Node
-    meet: Node  # Whether the formula is continuous at x.
+    continuous: Node
 
 
 def subderivative(root: Node, x: Node, weight: Node) -> Node:

@@ -20,7 +20,12 @@ from nonlin.graph.precision import Precision
 
 
 class LaunchBuilder(BuiltinBuilder):
-    """The function is bound to (job, notes, allocators, plan). Notes are words, read in order."""
+    """The function is bound to (job, notes, allocators, plan).
+
+    One compiled function serves every plan, so notes tell it what is particular to this one: what to check in
+    each argument, which array each of the job's pointers is in, and how to run the job. They are a list of
+    integers, which the code reads in that order with `next_note`.
+    """
 
     def __init__(self, precision: Precision, target: Target) -> None:
         super().__init__("launch")

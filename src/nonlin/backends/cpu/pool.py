@@ -141,9 +141,8 @@ def caller(target: Target) -> int:
     state.set(Word.TEAM, 0)
     state.wait_for_helpers()
     state.set(Word.OWNED, 0)
-    code.jump_if(code.literal("i1", "true"), finished)
+    code.jump(finished, then=alone)
 
-    code.place(alone)
     code.call("void", code.address(tile_runner(target)), 0, tiles, job)
     code.place(finished)
     return jit.compile_function(code, target)
