@@ -59,7 +59,7 @@ def test_rows(name, dtype, subject):
         _check(name, dtype, subject, scene)
 
 
-@pytest.mark.parametrize("scene", ["long", "axes", "masks"])
+@pytest.mark.parametrize("scene", ["long", "axes", "masks", "short", "moderate"])
 @matrix(["classes", "smoothed_probabilities"], rotate=True)
 def test_layouts(name, dtype, subject, scene):
     _check(name, dtype, subject, scene)

@@ -31,7 +31,7 @@ def _logits(length, rng):
 def _at_the_edges(length, rng):
     """Rows with a long tail, whose maxima are on either side of where softmax starts to subtract them."""
     tails = -abs(rng.normal(size=(6, length))) * 40
-    return tails - tails.max(-1, keepdims=True) + np.array([[-12], [-4.1], [-3.9], [49.9], [50.1], [87]])
+    return tails - tails.max(-1, keepdims=True) + np.array([[-12], [-4.1], [-3.9], [39.9], [40.1], [87]])
 
 
 def _by_length(rng, dtype):
@@ -77,7 +77,32 @@ def _special(rng, dtype):
     return [(x, None, axis) for x in (short, np.tile(short, 11)) for axis in (-1, 0)]
 
 
-SCENES = {"lengths": _by_length, "long": _long, "axes": _by_axis, "masks": _masked, "special": _special}
+def _many_short(rng, dtype):
+    """So many rows get a kernel for their one length. Their count leaves a last vector that is not full."""
+    special, _, _ = _special(rng, dtype)[0]
+    three = np.concatenate([special, *(_logits(3, rng) for _ in range(22))])[:-1]
+    ten = np.concatenate([_logits(10, rng) for _ in range(23)])[:-1]
+    return [(three, None, -1), (three, rng.random(three.shape) < 0.7, 0), (ten, None, -1)]
+
+
+def _moderate(rng, dtype):
+    """No row of a block is extreme, so kernels keep to their quick forms. Some rows have tied maxima."""
+    noise = rng.normal(size=(4, 40, 300)) * [[[0.01]], [[1]], [[3]], [[20]]]
+    noise[:, ::4, 7] = noise[:, ::4].max(-1)
+    noise[:, 1::4, 11] += 25
+    x = noise - noise.max(-1, keepdims=True) + rng.uniform(-3.9, 39.9, (4, 40, 1))
+    return [(x.reshape(-1, 300), None, axis) for axis in (-1, 0)]
+
+
+SCENES = {
+    "lengths": _by_length,
+    "long": _long,
+    "axes": _by_axis,
+    "masks": _masked,
+    "special": _special,
+    "short": _many_short,
+    "moderate": _moderate,
+}
 
 
 @dataclass(frozen=True)
@@ -131,7 +156,7 @@ def test_rows(name, dtype, subject, scene, backward):
     _check(name, dtype, subject, scene, backward)
 
 
-@pytest.mark.parametrize("scene", ["long", "axes", "masks"])
+@pytest.mark.parametrize("scene", ["long", "axes", "masks", "short", "moderate"])
 @pytest.mark.parametrize("backward", [False, True], ids=["value", "backward"])
 @matrix(NAMES, rotate=True)
 def test_layouts(name, dtype, subject, scene, backward):

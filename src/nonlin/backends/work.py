@@ -49,6 +49,7 @@ class Access(enum.Enum):
     DENSE = enum.auto()
     UNIFORM = enum.auto()
     STRIDED = enum.auto()
+    PACKED = enum.auto()  # Each lane has a short row, and these rows lie end to end.
 
 
 class Argument(NamedTuple):

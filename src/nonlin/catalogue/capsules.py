@@ -4,27 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.catalogue.pieces import (
-    derived_as,
-    largest_float,
-    smallest_normal,
-    stop_gradient,
-)
+from nonlin.catalogue.pieces import derived_as, largest_float, rarely, stop_gradient
 from nonlin.catalogue.registry import rowwise
-from nonlin.catalogue.row_pieces import (
-    row_max,
-    row_sum,
-    scaled_sum,
-)
+from nonlin.catalogue.row_pieces import row_sum, scaled_sum
 
 
 def _direction(x: Any, where: Any) -> tuple[Any, Any, Any]:
-    """The row, scaled so that no square overflows or vanishes; the length of that; and the row's own."""
-    x = np.where(where, derived_as(np.clip(x, -largest_float(), largest_float()), x), 0)
-    scale = stop_gradient(np.clip(row_max(abs(x)), smallest_normal(), largest_float() / 8))
-    scaled = x * (1 / scale)
+    """The row, scaled if its squares would overflow or vanish; the length of that; and the row's own."""
+    x, most = np.where(where, x, 0), largest_float()
+    far = most / np.sqrt(np.sqrt(most))  # Scaling by this brings any such row well within range.
+    square = row_sum(x * x)
+    short = square < 1 / far
+    extreme = rarely(short | ~(square < far))  # A sum that overflowed may be NaN.
+    scale = stop_gradient(np.where(extreme, np.where(short, far, 1 / far), 1))
+    scaled = np.where(extreme, derived_as(np.clip(x, -most, most), x), x) * scale
     length = np.sqrt(row_sum(scaled * scaled))
-    return scaled, np.where(length == 0, 1, length), length * scale
+    return scaled, np.where(length == 0, 1, length), length / scale
 
 
 def _squash_backward(grad: Any, x: Any, where: Any) -> Any:

@@ -6,10 +6,11 @@ import numpy as np
 
 from nonlin.catalogue.pieces import between, primitive, times
 from nonlin.catalogue.registry import loss
-from nonlin.catalogue.row_pieces import BOOST, centred, log_total, masked, row_max, row_sum, weights_of
+from nonlin.catalogue.row_pieces import centred, log_total, masked, row_max, row_sum, weights_of
+from nonlin.graph import shares
 from nonlin.graph.extent import Extent
 from nonlin.graph.primitives import row_position
-from nonlin.graph.tracing import lift
+from nonlin.graph.tracing import Traced, lift
 
 _any_sum = primitive("row_sum")  # Unlike `row_sum`, it may be infinite.
 
@@ -67,13 +68,14 @@ def cross_entropy(
     class is ignore_index gives 0 and no gradient. label_smoothing spreads that share of p evenly over the
     classes (Szegedy and others, 2016). A class out of range is a ValueError, or NaN under jit or on a GPU.
     """
-    z = centred(masked(x, where))
+    x = masked(x, where)
+    z = centred(x)
     if labels.extent == Extent.ELEMENT:
         target = _smoothed(labels, label_smoothing, where)
-        return np.squeeze(log_total(masked(x, where)) * row_sum(target) - _any_sum(times(target, z)), axis=-1)
+        return np.squeeze(log_total(x) * row_sum(target) - _any_sum(times(target, z)), axis=-1)
     at_label = _at_label(x, labels)
-    own = _any_sum(np.where(at_label, z, 0))
-    others = row_sum(np.where(at_label, 0, primitive("exp_nonpositive", BOOST)(z))) / 2.0**BOOST
+    own = Traced(shares.less_top(_any_sum(np.where(at_label, x, 0)).node, x.node), extent=Extent.ROW)
+    others = row_sum(np.where(at_label, 0, Traced(shares.weights(x.node, shares.BOOST)))) / 2.0**shares.BOOST
     # The label's own term is kept apart, or its 1 would swamp the tiny loss of a confident row.
     total = np.log1p(np.where((own == -np.inf) & (others == 0), 0, others + np.expm1(own)))
     value = total - own

@@ -14,8 +14,6 @@ row_sum, row_max = primitive("row_sum", BOUNDED), primitive("row_max")
 row_first, row_level = primitive("row_first"), primitive("row_level")
 centred = lift(shares.centred)
 
-BOOST = 32  # Binary digits by which terms are moved clear of underflow or overflow.
-
 
 def masked(x: Any, where: Any) -> Any:
     return np.where(where, x, -np.inf)
@@ -31,14 +29,13 @@ def weights_of(x: Any) -> tuple[Any, Any]:
 
 
 def log_total(x: Any) -> Any:
-    """log(sum(exp(x - max))). The maximum's own 1 is left out of the sum, whose rest it would swamp."""
-    largest, boosted = x == top_of(x), primitive("exp_nonpositive", BOOST)(x - top_of(x))
-    rest = row_sum(np.where(largest, 0, boosted)) / 2.0**BOOST + np.maximum(row_sum(largest) - 1, 0)
+    """log(sum(exp(x - max)))."""
+    rest = Traced(shares.lesser_weights(x.node), extent=Extent.ROW)
     return derived_as(np.log1p(rest), -np.log(weights_of(x)[1]))
 
 
 def scaled_sum(x: Any) -> tuple[Any, Any]:
     """The row's sum as two factors, of which the second is 1 unless the sum would overflow."""
-    plain, scale = row_sum(x), 2.0**BOOST
+    plain, scale = row_sum(x), 2.0**shares.BOOST
     smaller = row_sum(x / scale + 1e-30)  # The addend is lost in such a sum, and spares others an underflow.
     return np.where(np.isfinite(plain), plain, smaller), np.where(np.isfinite(plain), 1, scale)

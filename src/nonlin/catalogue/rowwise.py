@@ -63,11 +63,9 @@ def softmin(x: Any, where: Any) -> Any:
 
 def _log_softmax_backward(grad: Any, x: Any, where: Any) -> Any:
     """On the portable path it is 1.7 times as quick as the automatic pass, and under JAX 1.1 times."""
-    x = masked(x, where)
-    weights, factor = weights_of(x)
-    grad = np.where(x == -np.inf, 0, grad)
+    grad = np.where(masked(x, where) == -np.inf, 0, grad)
     total, scale = scaled_sum(grad)
-    return np.where(where, weights * (total * factor) * -scale + grad, 0)
+    return np.where(where, _softmax(x, where) * total * -scale + grad, 0)
 
 
 @rowwise(pullback=_log_softmax_backward)

@@ -53,7 +53,9 @@ class Pooling(Resizing):
 
     def _resized(self, inputs: tuple[Any, ...], axis: int, params: dict[str, Any], out: Any) -> Any:
         *grad, x = inputs
-        settings = self._settings | {name: self._checked(name, value) for name, value in params.items()}
+        settings = self._settings
+        if params:
+            settings = settings | {name: self._checked(name, value) for name, value in params.items()}
         adapter = adapter_for(x)
         groups = adapter.split_axis(x, axis, settings["pieces"])
         within = axis if axis < 0 else axis + 1  # The new axis, along which each group lies.

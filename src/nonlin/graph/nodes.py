@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 NodeOrNumber: TypeAlias = "Node | float"
 
 CONDITIONS = frozenset({"lt", "le", "eq", "and", "or", "not", "isnan", "mask", "row_first", "rarely"})
-REDUCTIONS = frozenset({"row_sum", "row_max"})
+REDUCTIONS = frozenset({"row_sum", "row_max", "row_sum_but_largest"})  # Only CPU kernels bring in the last.
 # What depends on an entry's place, and so changes along a row even if its argument does not.
 POSITIONAL = frozenset({"row_position", "row_rank", "row_first"})
 ROW_SCANS = frozenset({"row_first", "row_level"})  # Searches along a row. GPU kernels lack them.

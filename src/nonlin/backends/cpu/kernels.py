@@ -12,15 +12,17 @@ from nonlin.backends.cpu.float_mode import default_float_mode
 from nonlin.backends.cpu.ir import Function
 from nonlin.backends.cpu.rows.across import AcrossRows
 from nonlin.backends.cpu.rows.along import AlongRows
+from nonlin.backends.cpu.rows.whole import WholeRows
 from nonlin.backends.cpu.signature import ARGUMENTS, Signature, Sweep
 from nonlin.backends.cpu.targets import Target
 from nonlin.graph.nodes import walk
 
-_BUILDERS: dict[Sweep, type[LongRows | ShortRows | AlongRows | AcrossRows]] = {
+_BUILDERS: dict[Sweep, type[LongRows | ShortRows | AlongRows | AcrossRows | WholeRows]] = {
     Sweep.ELEMENTS: LongRows,
     Sweep.FEW_ELEMENTS: ShortRows,
     Sweep.ALONG_ROWS: AlongRows,
     Sweep.ACROSS_ROWS: AcrossRows,
+    Sweep.WHOLE_ROWS: WholeRows,
 }
 
 _TASK_OPERATIONS = 40_000  # Vector operations: some microseconds, beside which sharing out is cheap.

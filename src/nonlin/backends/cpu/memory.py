@@ -89,6 +89,36 @@ class Stream:
         for index, even, odd in zip(indices[::2], values[::2], values[1::2], strict=True):
             (self.pointer + index * self.stride).store(self._rounded_pair(even, odd))
 
+    def load_columns(self, row: Value, count: Value | None, length: int) -> list[Value]:
+        """A vector for each column of packed rows."""
+        vectors, address = self.vectors, self.pointer + row * self.stride
+        size = vectors.lanes * length
+        if count is not None:
+            padded = vectors.code.allocate(vector(size, self._element))
+            self._copy(padded, address, size, last=count * length - 1)
+            address = padded
+        rows = address.load(vector(size, self._element))
+        return [self._widened(vectors.shuffle(rows, range(column, size, length))) for column in range(length)]
+
+    def store_columns(self, row: Value, count: Value | None, columns: list[Value]) -> None:
+        vectors, address, length = self.vectors, self.pointer + row * self.stride, len(columns)
+        parts, width = list(map(self._narrowed, columns)), vectors.lanes
+        while len(parts) > 1:  # A shuffle joins two vectors of one width, so an odd one out gets a filler.
+            pairs = zip(parts[::2], [*parts[1::2], parts[0]], strict=False)
+            parts, width = [vectors.shuffle(a, range(2 * width), b) for a, b in pairs], 2 * width
+        order = [column * vectors.lanes + lane for lane in range(vectors.lanes) for column in range(length)]
+        rows = vectors.shuffle(parts[0], order)
+        if count is None:
+            return address.store(rows)
+        (padded := vectors.code.allocate(rows.type)).store(rows)
+        self._copy(address, padded, count * length, last=count * length - 1)
+
+    def _copy(self, to: Value, source: Value, count: Integer, last: Value) -> None:
+        """Elements past the source's `last` repeat that one."""
+        code, item = self.vectors.code, ITEM_BYTES[self.argument.dtype]
+        with code.loop(0, count) as index:
+            (to + index * item).store((source + code.smaller(index, last) * item).load(self._element))
+
     def _rounded_pair(self, even: Value, odd: Value) -> Value:
         """Both vectors rounded to bfloat16 at once, on 16-bit lanes, with ties to even."""
         code, lanes = self.vectors.code, self.vectors.lanes
@@ -227,7 +257,7 @@ def pairs_up(signature: Signature) -> bool:
     masks = any(argument.dtype == "bool" for argument in signature.arguments)
     return (
         arrays == {Argument("bfloat16", Access.DENSE)}
-        and signature.sweep is not Sweep.ACROSS_ROWS
+        and signature.sweep not in (Sweep.ACROSS_ROWS, Sweep.WHOLE_ROWS)
         and signature.interleaved == 1
         and not masks
     )

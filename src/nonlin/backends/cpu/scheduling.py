@@ -20,6 +20,7 @@ from nonlin.graph.nodes import walk
 
 _TRANSPOSING_TILE = 128
 _FEWEST_ROWS_ACROSS = 256
+_LONGEST_WHOLE_ROW = 11
 _FEW_TILES = 16
 # The rows in one partial sum. With fewer, the partial sums would take much memory. They are added one
 # by one with no correction, so more would lose digits.
@@ -143,6 +144,9 @@ def _rowwise(
     for index in along_row if across else ():  # Its rows may yet be moved apart, into partial sums.
         arguments[index] = arguments[index]._replace(access=Access.STRIDED)
 
+    if across and _fits_in_registers(work, rows, row):
+        return _whole_rows(work, outer, rows, row, extents, target)
+
     column_bytes = target.vector_bits // 2 if across else interleaved * work.precision.bits // 8
     if work.row_axis is None:
         stash = Stash.NOWHERE
@@ -165,6 +169,28 @@ def _rowwise(
         height = min(max(height, _ROWS_IN_A_SUM[0]), _ROWS_IN_A_SUM[-1])
     summing = dict.fromkeys(across_rows, len(outer)) | dict.fromkeys(along_row, len(outer) + 1)
     return kernel, [*outer, rows._replace(tile=height), row._replace(tile=width)], summing
+
+
+def _fits_in_registers(work: Work, rows: Axis, row: Axis) -> bool:
+    """Whether the rows are short enough, and so many that a kernel for this one length is worth compiling."""
+    if work.summed or row.size > _LONGEST_WHOLE_ROW or rows.size < _FEWEST_ROWS_ACROSS:
+        return False
+    return not any(node.op == "row_level" for node in walk(work.outputs))  # That search repeats a pass.
+
+
+def _whole_rows(
+    work: Work, outer: list[Axis], rows: Axis, row: Axis, extents: tuple[Extent, ...], target: Target
+) -> tuple[Kernel, list[Axis], dict[int, int]]:
+    def packed_if_it_is(index: int, argument: Argument) -> Argument:
+        item = ITEM_BYTES[argument.dtype]
+        is_packed = (rows.strides[index], row.strides[index]) == (row.size * item, item)
+        return argument._replace(access=Access.PACKED) if is_packed else argument
+
+    arguments = tuple(packed_if_it_is(*numbered) for numbered in enumerate(_arguments(work, rows)))
+    signature = Signature(work.leaves, work.outputs, arguments, work.precision, Sweep.WHOLE_ROWS)
+    kernel = kernels.compiled(signature._replace(extents=extents, row_length=row.size), target)
+    height = _FEWEST_ROWS_ACROSS * math.ceil(kernel.grain / row.size / _FEWEST_ROWS_ACROSS)
+    return kernel, [*outer, rows._replace(tile=height), row._replace(tile=row.size)], {}
 
 
 def _check_length(work: Work, length: int) -> None:

@@ -28,6 +28,7 @@ class Sweep(enum.Enum):
     FEW_ELEMENTS = enum.auto()  # The same, for many rows of one to a few vectors.
     ALONG_ROWS = enum.auto()  # Neighbours in one row.
     ACROSS_ROWS = enum.auto()  # The same column of neighbouring rows.
+    WHOLE_ROWS = enum.auto()  # The same, for rows of a fixed length, whose columns all stay in registers.
 
 
 class Stash(enum.Enum):
@@ -49,3 +50,4 @@ class Signature(NamedTuple):
     extents: tuple[Extent, ...] = ()
     # With the lanes along rows: how many rows take turns in memory, as the columns of a narrow matrix do.
     interleaved: int = 1
+    row_length: int = 0  # For whole rows.

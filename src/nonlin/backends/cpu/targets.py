@@ -12,7 +12,7 @@ from nonlin.graph.expansion import Dialect
 
 _VECTOR_OPS = frozenset(
     {"fma", "lookup", "bit_pattern", "bit_add", "bit_and", "bit_xor", "bit_shift_left", "bit_shift_right"}
-    | {"unless_nan"}
+    | {"unless_nan", "row_sum_but_largest"}
 )
 _PLAIN = Dialect(_VECTOR_OPS | searches.NATIVE, fused.APPROXIMATIONS | searches.APPROXIMATIONS)
 _AVX2 = Dialect(_PLAIN.native | avx2.NATIVE, {**_PLAIN.own, **avx2.APPROXIMATIONS})

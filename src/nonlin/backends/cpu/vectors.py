@@ -1,7 +1,7 @@
 """Translates expanded graphs into vector instructions."""
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -162,11 +162,15 @@ class Vectors:
 
     def folded(self, value: Value, combine: Callable[[Value, Value], Value], period: int) -> Value:
         """Each lane combined pairwise with those that are a multiple of `period` away."""
-        half = self.lanes // 2
-        while half >= period:
-            value = combine(value, self.shuffle(value, [lane ^ half for lane in range(self.lanes)]))
-            half //= 2
+        for partners in self.pairings(period):
+            value = combine(value, self.shuffle(value, partners))
         return value
+
+    def pairings(self, period: int) -> Iterator[list[int]]:
+        """For each step of such a fold, every lane's partner."""
+        half = self.lanes
+        while (half := half // 2) >= period:
+            yield [lane ^ half for lane in range(self.lanes)]
 
 
 def pairwise(values: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:

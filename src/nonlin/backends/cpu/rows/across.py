@@ -1,6 +1,7 @@
 """Lanes across rows: for short rows, and for rows along an outer axis."""
 
 import functools
+from collections import defaultdict
 
 from nonlin.backends.cpu.ir import Value
 from nonlin.backends.cpu.memory import Stream
@@ -9,6 +10,7 @@ from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, Stash
 from nonlin.backends.passes import Pass
 from nonlin.backends.work import Access
+from nonlin.graph.nodes import Node
 
 
 class AcrossRows(RowKernel):
@@ -20,7 +22,7 @@ class AcrossRows(RowKernel):
 
     def sweep(self, step: Pass, block: list[Stream], height: Value) -> None:
         code, vectors = self.code, self.vectors
-        self.corrections = {node: self.per_row() for node in step.reductions}
+        self.state = {node: defaultdict(self.per_row, total=self.slots[node]) for node in step.reductions}
         with code.loop(0, height, vectors.lanes) as row:
             for accumulator in self._running(step, row):
                 accumulator.clear()
@@ -40,10 +42,10 @@ class AcrossRows(RowKernel):
                 self._columns(step, block, height, [column])
 
     def _running(self, step: Pass, row: Value) -> list[Accumulator]:
-        offset = row * self.item
-        return [
-            self.accumulator(n, self.slots[n] + offset, self.corrections[n] + offset) for n in step.reductions
-        ]
+        def of(node: Node) -> Accumulator:
+            return Accumulator(self.vectors, node, lambda part: self.state[node][part] + row * self.item)
+
+        return list(map(of, step.reductions))
 
     def _columns(self, step: Pass, block: list[Stream], height: Value, columns: list[Value]) -> None:
         code, lanes, add = self.code, self.vectors.lanes, functools.partial(self.code.binary, "fadd")
@@ -70,8 +72,8 @@ class AcrossRows(RowKernel):
             for total, term in zip(sums, (write.values[0] for write in writes if write.is_term), strict=True):
                 term = term if present is None else code.select(self.vectors.first_lanes(present), term, zero)
                 total.set(add(total.get(), term))
-            for accumulator, term in zip(self._running(step, row), terms, strict=True):
-                accumulator.add(term)
+            for accumulator, own in zip(self._running(step, row), terms, strict=True):
+                accumulator.add(accumulator.one_term(own))
 
         whole = height & -lanes
         with code.loop(0, whole, lanes) as row:

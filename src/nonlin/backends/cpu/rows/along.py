@@ -2,7 +2,8 @@
 
 from nonlin.backends.cpu.ir import Value, vector
 from nonlin.backends.cpu.memory import Stream
-from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Place, RowKernel, Write
+from nonlin.backends.cpu.rows.accumulator import Accumulator
+from nonlin.backends.cpu.rows.kernel import MOST_ROWS, Computed, Place, RowKernel, Write
 from nonlin.backends.cpu.signature import SCRATCH_BYTES
 from nonlin.backends.cpu.vectors import Values
 from nonlin.backends.passes import Pass, Passes
@@ -41,7 +42,7 @@ class AlongRows(RowKernel):
         So a block's second pass is put off, and shares a loop with the next block's first.
         """
         code, first, last = self.code, form.sweeps[0], form.sweeps[-1]
-        only_scales = last.reads_stash and set(last.known) <= set(first.kept) and not last.per_row_outputs
+        only_scales = set(last.known) <= set(first.kept) and not last.per_row_outputs
         if len(form.sweeps) != 2 or not only_scales or first.settling or self.column_sums:
             return super().try_quickly(form, block, height, rows_after, redo)
         self.form = form
@@ -84,11 +85,11 @@ class AlongRows(RowKernel):
         ]
         scratch = self.scratch + row * self.padded_bytes
         zero = vectors.constant(0.0)
-        running = {n: self.accumulator(n, code.variable(zero), code.variable(zero)) for n in step.reductions}
+        running = {n: Accumulator(vectors, n, lambda part: code.variable(zero)) for n in step.reductions}
         for accumulator in running.values():
             accumulator.clear()
 
-        def compute(own: Pass, at: Place) -> tuple[list[Value], list[Write]]:
+        def compute(own: Pass, at: Place) -> Computed:
             offsets = [
                 [n // self.together for n in order] for order in streams[0].lane_order(len(at.indices))
             ]
@@ -99,10 +100,11 @@ class AlongRows(RowKernel):
         def visit(at: Place, in_block: bool = False) -> list[Write]:
             terms, writes = compute(step, at)
             if owed:
-                writes = compute(owed, at._replace(streams=earlier))[1] + writes
-            for accumulator, term in zip(running.values(), terms, strict=True):
+                writes = compute(owed, at._replace(streams=earlier)).writes + writes
+            for accumulator, own in zip(running.values(), terms, strict=True):
                 if at.present is not None:
-                    term = code.select(self.uncounted, term, accumulator.neutral)
+                    own = [code.select(self.uncounted, term, accumulator.neutral) for term in own]
+                term = accumulator.one_term(own)
                 if in_block:
                     accumulator.add_deferred(term)
                 else:
@@ -132,10 +134,7 @@ class AlongRows(RowKernel):
             for write, held in waiting:
                 write._replace(values=[held.get()]).store()
         for node, accumulator in running.items():
-            accumulator.settle()
-            totals = vectors.folded(
-                accumulator.total.load(vectors.floats), accumulator.combine, self.together
-            )
+            totals = accumulator.folded(self.together)
             (self.slots[node] + row * self.item).store(vectors.shuffle(totals, range(self.together)))
 
     def _added(self, write: Write) -> Write:

@@ -8,6 +8,7 @@ result does not depend on the other rows of its block.
 
 import functools
 import operator
+from collections.abc import Sequence
 
 from nonlin.backends.cpu.signature import Signature, Stash
 from nonlin.backends.cpu.targets import Target
@@ -27,8 +28,7 @@ def forms_of(signature: Signature, target: Target) -> tuple[Passes, Passes | Non
     extents = dict(zip(signature.leaves, signature.extents, strict=False))
     varying = [leaf for leaf, extent in extents.items() if Extent.COLUMN in extent]
     roots = rewrite(hoisted(seldom_shifted(signature.outputs), varying), _with_known_length)
-    if "summed_exp" in target.dialect.own:
-        roots = _with_summed_exps(roots)
+    roots = with_summed_exps(roots, target)
     rare = [node for node in walk(roots) if node.op == "rarely" and _is_of_whole_row(node, varying)]
     # The quick form is cut from the expanded graph, so that both forms round in the same places.
     expanded = expand(roots + rare, signature.precision, target.dialect).outputs
@@ -56,14 +56,14 @@ def _with_known_length(node: Node) -> Node:
     return node.args[0] * LENGTH if node.op == "row_sum" and node.args[0].op == "const" else node
 
 
-def _with_summed_exps(roots: list[Node]) -> list[Node]:
+def with_summed_exps(roots: Sequence[Node], target: Target) -> list[Node]:
     """The exponentials of shifted rows may have 2 ULP of error, which a row's bound has room for."""
 
     def rule(node: Node) -> Node:
         is_shifted = node.op == "exp_nonpositive" and any(n.op == "row_max" for n in walk([node]))
         return apply("summed_exp", *node.args, value=node.value) if is_shifted else node
 
-    return rewrite(roots, rule)
+    return rewrite(roots, rule) if "summed_exp" in target.dialect.own else list(roots)
 
 
 def _is_of_whole_row(condition: Node, varying: list[Node]) -> bool:

@@ -10,9 +10,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nonlin.backends.cpu.ir import Function, Value, Variable
+from nonlin.backends.cpu.ir import Function, Value
 from nonlin.backends.cpu.memory import Stream, open_streams
-from nonlin.backends.cpu.rows.accumulator import Accumulator, combine
+from nonlin.backends.cpu.rows.accumulator import combine
 from nonlin.backends.cpu.rows.forms import LENGTH, forms_of
 from nonlin.backends.cpu.signature import SCRATCH_BYTES, Signature, Stash, Sweep
 from nonlin.backends.cpu.targets import Target
@@ -43,6 +43,11 @@ class Write(NamedTuple):
 
     def store(self) -> None:
         self.stream.store_all(self.indices, self.values, self.present)
+
+
+class Computed(NamedTuple):
+    terms: list[list[Value]]  # For each reduction.
+    writes: list[Write]
 
 
 class RowKernel:
@@ -214,11 +219,8 @@ class RowKernel:
         first = vectors.splat(column.cast("sitofp", vectors.scalar))
         return self.code.binary("fadd", first, vectors.constants(offsets))
 
-    def accumulator(self, node: Node, total: Value | Variable, correction: Value | Variable) -> Accumulator:
-        return Accumulator(self.vectors, node, total, correction)
-
-    def compute(self, step: Pass, places: Sequence[Place], values: Values) -> tuple[list[Value], list[Write]]:
-        """The pass on these vectors: for each reduction their terms combined, and what is to be stored."""
+    def compute(self, step: Pass, places: Sequence[Place], values: Values) -> Computed:
+        """The pass on these vectors."""
         for leaf in step.leaves:
             number = self.signature.leaves.index(leaf)
             values[leaf] = [v for at in places for v in at.streams[number].load_all(at.indices, at.present)]
@@ -238,12 +240,12 @@ class RowKernel:
             targets.append((*self._stash(at), False))
             for own, (stream, present, is_term) in zip(found[: len(written)], targets, strict=False):
                 writes.append(Write(stream, at.indices, own[number * each :][:each], present, is_term))
-        return [term for (term,) in found[len(written) :]], writes
+        return Computed(found[len(written) :], writes)
 
     def _evaluate(
         self, written: list[Node], reductions: list[Node], values: Values, count: int
     ) -> list[list[Value]]:
-        """`count` vectors for each written node, and then one for each reduction."""
+        """`count` vectors for each written node, and then the terms of each reduction."""
         code, roots = self.code, written + [reduction.args[0] for reduction in reductions]
         ops = [None] * len(written) + [reduction.op for reduction in reductions]
         twofold = [index for index, root in enumerate(roots) if root.op == "unless_nan"]
@@ -265,7 +267,7 @@ class RowKernel:
     def _vectors_of(
         self, roots: list[Node], ops: Sequence[str | None], values: Values, count: int
     ) -> list[list[Value]]:
-        """Each root's vectors, combined into one if it has a reduction's operation in `ops`."""
+        """Each root's vectors, combined into one if `ops` says that it is summed or its maximum taken."""
         code, found = self.code, []
         # Products are summed by multiply-adds, since many processors run short of adders first.
         parts = [
@@ -279,8 +281,10 @@ class RowKernel:
                 for a, b in zip(first[1:], others[0][1:], strict=True):
                     total = code.lanewise("fma", a, b, total)
                 found.append([total])
+            elif op == "row_sum" or op == "row_max":
+                found.append([pairwise(first, functools.partial(combine, code, op))])
             else:
-                found.append([pairwise(first, functools.partial(combine, code, op))] if op else first)
+                found.append(first)
         return found
 
     def _stash(self, at: Place) -> tuple[Stream, Value | None]:
