@@ -19,19 +19,12 @@ from . import report
 from .peers import peers
 from .sweep import Contender, sweep
 
-# Far out, no polynomial follows a wave, so all its inputs need the oracle itself and take many minutes.
-WAVES = ("sine", "snake")
-
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("names", nargs="*", help="elementwise functions (default: all)")
     parser.add_argument("--path", action="append", choices=PATHS, help="repeatable (default: the one in use)")
-    parser.add_argument(
-        "--inputs",
-        choices=("all", "sample"),
-        help=f"default: a sample for {' and '.join(WAVES)}, and all for the rest",
-    )
+    parser.add_argument("--inputs", choices=("all", "sample"), default="all", help="default: all")
     # A prime, so that a sample meets every pattern of low bits.
     parser.add_argument("--stride", type=int, default=251, help="a sample is one float in this many")
     parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and JAX")
@@ -88,12 +81,12 @@ def measure_function(name, subjects, stride, peer_stride):
 def main():
     arguments = parse_arguments()
     subjects = [CodePath(path) for path in arguments.path or [nonlin.backend()]]
+    stride = 1 if arguments.inputs == "all" else arguments.stride
     peer_stride = None if arguments.no_peers else arguments.stride
     nonlin.set_num_threads(1)  # Calls are short, and the other threads would spin between them.
     broken = []
     for name in arguments.names or ELEMENTWISE:
-        exhaustive = arguments.inputs == "all" if arguments.inputs else name not in WAVES
-        entry, passed = measure_function(name, subjects, 1 if exhaustive else arguments.stride, peer_stride)
+        entry, passed = measure_function(name, subjects, stride, peer_stride)
         for label, result in (entry["paths"] | entry["peers"]).items():
             value, derivative = (report.describe(result[order]) for order in ("value", "derivative"))
             print(f"{name:17}{label:9}{entry['measure']:>5}: {value:32}derivative: {derivative}", flush=True)

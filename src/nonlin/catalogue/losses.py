@@ -74,7 +74,7 @@ def cross_entropy(
         target = _smoothed(labels, label_smoothing, where)
         return np.squeeze(log_total(x) * row_sum(target) - _any_sum(times(target, z)), axis=-1)
     at_label = _at_label(x, labels)
-    own = Traced(shares.less_top(_any_sum(np.where(at_label, x, 0)).node, x.node), extent=Extent.ROW)
+    own: Any = Traced(shares.less_top(_any_sum(np.where(at_label, x, 0)).node, x.node), extent=Extent.ROW)
     others = row_sum(np.where(at_label, 0, Traced(shares.weights(x.node, shares.BOOST)))) / 2.0**shares.BOOST
     # The label's own term is kept apart, or its 1 would swamp the tiny loss of a confident row.
     total = np.log1p(np.where((own == -np.inf) & (others == 0), 0, others + np.expm1(own)))
