@@ -89,11 +89,14 @@ class Network:
     def __call__(self, x: Any) -> Any:
         """The last layer's result for x, which has shape (..., inputs)."""
         if (type(x) is not ndarray or "torch._dynamo" in modules) and is_recorded(x):
-            for weight, bias, activation in self._layers:
-                x = activation(recorded_linear(x, weight, bias))
-            return x
+            return self._recorded(x)
         layers, operands = self._prepared(x)
         return layers.differentiable(self._graph, operands)[0]
+
+    def _recorded(self, x: Any) -> Any:
+        for weight, bias, activation in self.layers:
+            x = activation(recorded_linear(x, weight, bias))
+        return x
 
     def vjp(self, x: Any, *, input_gradient: bool = True) -> tuple[Any, Callable[[Any], Gradients]]:
         """The result, and a function from its gradient to (the gradient for x, those for each layer).
@@ -142,11 +145,11 @@ class Network:
 
     def to_onnx(self) -> Any:
         """An onnx.ModelProto with a copy of the weights, from the input "x" to the output "y"."""
-        return export.to_onnx(self._layers)
+        return export.to_onnx(self.layers)
 
     def to_c(self, name: str | None = None, *, dtype: Any = None) -> str:
         """A C header with a copy of the weights, and `void name(const float *x, float *y)` for one row."""
-        return export.network_to_c(self._layers, name, dtype)
+        return export.network_to_c(self.layers, name, dtype)
 
     @cached_property
     def _trained_by_layer(self) -> list[LayerOperands]:

@@ -303,6 +303,86 @@ def test_a_sequential_shares_its_parameters():
         model.load_state_dict(start) if step else optimiser.step()
 
 
+def assigned(model):
+    model.load_state_dict({name: value + 1 for name, value in model.state_dict().items()}, assign=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        assigned,
+        lambda model: model.float().double(),
+        lambda model: setattr(model[0], "bias", nn.Parameter(model[0].bias + 1)),
+        lambda model: setattr(model[1], "negative_slope", 0.5),
+        lambda model: model.__setitem__(2, nn.Linear(3, 3).double()),
+    ],
+)
+def test_a_network_follows_its_model(change):
+    held = nonlin.torch.Module(nonlin.swish.with_params(beta=np.array(0.3)))
+    model = nn.Sequential(nn.Linear(2, 3), nn.LeakyReLU(), nn.Linear(3, 3), held).double()
+    net, x = nonlin.torch.network(model), arrays_for((2,))[0]
+    terms = net.derivatives((), (1,))
+    change(model)
+    close(terms(x), (model(x), nested(model, x, (1,))))
+    change(model)
+    assert net.layers[0].bias is model[0].bias
+    close(*[torch.autograd.grad(f(x).sum(), list(model.parameters())) for f in (net, model)])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: model.append(nn.Tanh()), "network again"),
+        (lambda model: model.pop(1), "network again"),
+        (lambda model: model.__setitem__(1, nn.Sigmoid()), "network again"),
+        (lambda model: setattr(model[0], "bias", None), "network again"),
+        (lambda model: model[1].register_forward_hook(lambda *_: None), "it has a hook"),
+        (lambda model: setattr(model[1], "forward", abs), "has been replaced"),
+        (lambda model: nn.utils.parametrizations.weight_norm(model[0]), "ParametrizedLinear"),
+    ],
+)
+def test_a_network_refuses_to_run_once_its_model_has_other_layers(change, message):
+    net = nonlin.torch.network(model := nn.Sequential(nn.Linear(2, 3), nn.Tanh()))
+    change(model)
+    with pytest.raises(ValueError, match=message):
+        net(torch.ones(4, 2))
+
+
+def test_a_copied_or_compiled_network_follows_its_model():
+    model, x = nn.Sequential(nn.Linear(2, 3), nn.Tanh()), torch.randn(4, 2)
+    model, net = copy.deepcopy((model, nonlin.torch.network(model)))
+    compiled = torch.compile(lambda x: net(x), backend="eager", fullgraph=True)
+    for _ in range(2):
+        assigned(model)
+        assert_close((compiled(x), net(x)), (model(x), model(x)))
+
+
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Softmax(dim=1),
+        nn.LogSoftmax,
+        lambda: nn.PReLU(4),
+        lambda: nonlin.torch.PReLU(4),
+        lambda: nonlin.torch.Module(nonlin.softmax.with_params(axis=1)),
+        lambda: nonlin.torch.Module("swish", learn="beta", channels=4),
+    ],
+)
+def test_a_module_that_works_along_axis_one_needs_a_matrix(make):
+    model, x = nn.Sequential(nn.Linear(4, 4), make()), torch.randn(2, 4, 4)
+    net = nonlin.torch.network(model)
+    assert_close(net(x[0]), model(x[0]))
+    for call in net, net.vjp, net.jacobian:
+        with pytest.raises(ValueError, match=r"module 1 .* \(points, inputs\)"):
+            call(x)
+
+
+def test_modules_that_work_along_the_last_axis_take_any_batch():
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.PReLU(), nn.Softmax(dim=-1)), torch.randn(2, 4, 4)
+    assert_close(nonlin.torch.network(model)(x), model(x))
+
+
 def hooked():
     module = nn.Tanh()
     module.register_forward_hook(lambda *_: None)
