@@ -137,16 +137,39 @@ def test_what_has_no_plain_operator_keeps_its_gradients(capture, function):
     check_at_ties(capture, function)
 
 
-@pytest.mark.parametrize("capture", [traced, exported])
-def test_a_second_derivative_is_right_or_nan(capture):
-    def second_derivative(function):
-        (slope,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
-        return torch.autograd.grad(slope.sum(), x)[0]
+def derivatives(function, x, order):
+    """Each is the gradient of a weighted sum of the one before, so that it has the mixed terms too."""
+    found = [function(x).sin()]
+    for _ in range(order):
+        weights = torch.arange(1.0, found[-1].shape[-1] + 1)
+        found += torch.autograd.grad((found[-1] * weights).sum(), x, create_graph=True)
+    return found
 
-    x = torch.randn(5, requires_grad=True)
-    for function in nonlin.mish, nonlin.general_relu.with_params(negative_slope=0.3):
-        assert_close(second_derivative(capture(function, x.detach())), second_derivative(function))
-    assert second_derivative(capture(nonlin.snake, x.detach())).isnan().all()
+
+@pytest.mark.parametrize(
+    ("capture", "function"),
+    [
+        (exported, nonlin.snake),
+        (traced, nonlin.snake),
+        (traced, nonlin.logcosh),
+        (traced, nonlin.xielu),
+        (traced, nonlin.general_relu.with_params(negative_slope=0.3)),
+        (traced, nonlin.relu.with_surrogate(nonlin.softplus)),
+        (traced, nonlin.entmax15),
+        (traced, lambda x: nonlin.softmax(x, where=x < 2)),
+        (traced, lambda x: nonlin.swish(x, beta=x[1])),
+        (traced, lambda x: nonlin.snake.gated(x, x.flip(0))),
+    ],
+)
+def test_plain_operations_keep_their_second_derivatives(capture, function):
+    x = torch.tensor(TIES, dtype=torch.float64, requires_grad=True)
+    assert_close(derivatives(capture(function, torch.randn_like(x)), x, 2), derivatives(function, x, 2))
+
+
+def test_a_third_derivative_is_right_or_nan():
+    x, quadratic = torch.randn(5, requires_grad=True), nonlin.activation(lambda x: x * abs(x))
+    assert_close(derivatives(traced(quadratic, x.detach()), x, 3), derivatives(quadratic, x, 3))
+    assert derivatives(traced(nonlin.snake, x.detach()), x, 3)[3].isnan().all()
 
 
 @pytest.mark.parametrize("function", [nonlin.laplace, nonlin.snake.with_params(alpha=0.37), nonlin.xielu])

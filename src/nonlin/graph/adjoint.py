@@ -99,6 +99,23 @@ def plain_pushforward(program: Program, perturbed: tuple[int, ...]) -> Program:
 
 
 @functools.lru_cache(maxsize=_MOST_KEPT)
+def taylor_polynomial(program: Program, perturbed: tuple[int, ...]) -> tuple[Program, bool]:
+    """The results to second order in the tangents, and whether they have no higher order.
+
+    It takes what the pushforward takes, and is as plain in the tangents as `plain_pushforward`.
+    """
+    count, first = len(perturbed), plain_pushforward(program, perturbed)
+    second = plain_pushforward(first, tuple(count + index for index in perturbed))
+    third = pushforward(second, tuple(2 * count + index for index in perturbed))
+    same = dict(zip(second.leaves[:count], first.leaves[:count], strict=True))
+    results = []
+    for value, linear, bilinear in zip(program.results, first.results, second.results, strict=True):
+        (node,) = simplify([value.node + (linear.node + 0.5 * substitute(bilinear.node, same))])
+        results.append(value._replace(node=node))
+    return replace(first, results=tuple(results)), not any(result.node.varies for result in third.results)
+
+
+@functools.lru_cache(maxsize=_MOST_KEPT)
 def follows_from_output(program: Program, narrow: bool) -> bool:
     """Whether the gradient can be had from the output alone, with no loss beyond its rounding.
 

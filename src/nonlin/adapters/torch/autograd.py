@@ -15,7 +15,7 @@ from nonlin.adapters.torch import devices, internals, portable, standard
 from nonlin.adapters.torch.internals import is_tracing, is_transformed, shares_storage
 from nonlin.adapters.torch.operands import PLAIN, RESHAPING, TensorOrNumber, check_dense, halves_of
 from nonlin.backends.planner import Halves
-from nonlin.graph.adjoint import follows_from_output, leak, plain_pushforward, pullback, pushforward
+from nonlin.graph.adjoint import follows_from_output, leak, pullback, pushforward, taylor_polynomial
 from nonlin.graph.program import Program
 
 
@@ -63,23 +63,21 @@ def _with_carried_gradient(
 ) -> list[Tensor]:
     """Bare operations, whose own gradients would be wrong at every tie.
 
-    So they are detached, and a change of zero goes through the pushforward to carry the gradient.
+    So they are detached, and a change of zero goes through the Taylor polynomial to carry the derivatives.
     """
     perturbed = tuple(i for i, a in enumerate(operands) if isinstance(a, Tensor) and a.is_floating_point())
     tensors: list[Any] = [operands[index] for index in perturbed]
     changes = [torch.where(a.abs() < math.inf, a - a.detach(), 0.0) for a in tensors]
-    forward = plain_pushforward(program, perturbed)
-    again = pushforward(forward, tuple(len(perturbed) + index for index in perturbed))
-    if any(result.node.varies for result in again.results):
-        # The second derivative is not carried. This term is 0 with slope 0, and makes it NaN in place of 0.
-        changes = [change + change.abs() ** 1.5 for change in changes]
+    polynomial, is_exact = taylor_polynomial(program, perturbed)
+    if not is_exact:
+        # This term and its first two derivatives are 0. It makes a higher one NaN, and not silently wrong.
+        changes = [change + change.abs() ** 2.5 for change in changes]
     fixed = [a.detach() if isinstance(a, Tensor) else a for a in operands]
-    zeros = portable.run(forward, [*changes, *fixed], axis)
-    for index, change in enumerate(forward.results):
-        if not change.node.varies:  # A step has the gradient zero, which is not the same as having none.
-            zeros[index] = 0 * changes[0].sum()
-    values = portable.run(program, fixed, axis)
-    return [value + zero for value, zero in zip(values, zeros, strict=True)]
+    results = portable.run(polynomial, [*changes, *fixed], axis)
+    for index, (own, original) in enumerate(zip(polynomial.results, program.results, strict=True)):
+        if own.node is original.node:  # A step has the gradient zero, which is not the same as having none.
+            results[index] = results[index] + 0 * changes[0].sum()
+    return results
 
 
 def _save(ctx: Any, call: tuple[Any, ...], *operands: Any) -> tuple[Tensor, ...]:
