@@ -5,6 +5,8 @@ import pytest
 
 import nonlin
 from tests.oracle import measure, poly_norm
+from tests.oracle.curve import Curve
+from tests.oracle.elementwise import ELEMENTWISE
 from tests.oracle.formats import FLOAT32, FLOAT64, cast, largest
 from tests.oracle.rowwise import CAN_JUDGE_FLOAT64
 
@@ -59,6 +61,27 @@ def test_the_gradients_of_rationals_coefficients(name, dtype, subject):
     by_b = -np.sign(inner) * (a @ powers) / (1 + abs(inner)) * by_a[1:5]
     for given, terms, result in zip((a, b), (by_a, by_b), results, strict=True):
         subject.check(measure.summed(given, terms.sum(1), abs(terms).sum(1)), result, name)
+
+
+@pytest.mark.parametrize("lengths", [(5, 4), (8, 6), (2, 1)])
+def test_rational_of_other_degrees(path, lengths):
+    """Far out, the quotient rule's two terms cancel: wholly, if the degrees are equal."""
+    rng = np.random.default_rng(3)
+    x = np.float32(rng.choice([-1, 1], 5000) * 10 ** rng.uniform(-2, 6, 5000))
+    params = {
+        k: tuple(rng.normal(size=n).tolist()) for k, n in zip(nonlin.rational.params, lengths, strict=True)
+    }
+    expected = Curve(ELEMENTWISE["rational"], params, FLOAT32).expect(x, order=1)
+    for wanted, result in zip(expected, nonlin.rational.value_and_derivative(x, **params), strict=True):
+        wanted.check(result, slack=4 if path == "portable" else 1)
+
+
+def test_snake_in_its_dip(path):
+    """It is flat there, and with these alphas its value lies just under a power of two."""
+    for alpha in np.linspace(1.14, 1.17, 20).tolist():
+        x = np.float32(np.linspace(-0.85, -0.75, 20_000) / alpha)
+        expected = Curve(ELEMENTWISE["snake"], {"alpha": alpha}, FLOAT32).expect(x, order=1)[0]
+        expected.check(nonlin.snake(x, alpha=alpha), slack=4 if path == "portable" else 1)
 
 
 def test_rational_of_equal_degrees_levels_off(path):

@@ -1,6 +1,7 @@
 """Functions whose shape is meant to be learned, as in `rational.learning()`."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -53,23 +54,25 @@ def _scales(a: Sequence[Any], b: Sequence[Any], shrink: Any) -> tuple[list[Any],
     return [np.where(rises, scales[k - 1], scales[k]) for k in above], [scales[k] for k in below], rises
 
 
-def _polynomial(u: Any, coefficients: Sequence[Any]) -> tuple[Any, Any]:
-    """The value and the slope, by Horner's rule. The constant term comes first."""
-    value, slope = coefficients[-1], None
-    for coefficient in reversed(coefficients[:-1]):
-        value, slope = fma(value, u, coefficient), value if slope is None else fma(slope, u, value)
-    return value, 0.0 if slope is None else slope
+def _polynomial(u: Any, coefficients: Sequence[Any]) -> Any:
+    """Horner's rule. The constant term comes first."""
+    return functools.reduce(lambda total, term: fma(total, u, term), reversed(coefficients or [0.0]))
 
 
 def _quotient(u: Any, a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
-    """P(u) / Q(u), its slope, Q(u), and the sign under Q's absolute value. Q's constant term is b[0]."""
-    top, top_slope = _polynomial(u, a)
-    inner, inner_slope = _polynomial(u, b[1:])  # The sum under the absolute value is u * inner.
+    """P(u) / Q(u), its slope, Q(u), and the sign of the sum S(u), where Q = b[0] + abs(S)."""
+    inner = _polynomial(u, b[1:])  # S is u * inner.
     side = np.copysign(1, u) * np.copysign(1, inner)  # The product itself may underflow.
     side = stop_gradient(np.where((u == 0) | (inner == 0), 0, side))
     bottom = fma(abs(u), abs(inner), b[0])
-    ratio = top / bottom
-    return ratio, fma(-side * ratio, fma(inner_slope, u, inner), top_slope) / bottom, bottom, side
+    # The highest powers of P'S - PS' cancel, so it is multiplied out into one polynomial first.
+    crossed: list[Any] = [0.0] * (len(a) + len(b) - 2)
+    for k, j in itertools.product(range(len(a)), range(1, len(b))):
+        if k != j:
+            crossed[k + j - 1] = fma((k - j) * a[k], b[j], crossed[k + j - 1])
+    top_slope = _polynomial(u, [k * a[k] for k in range(1, len(a))])
+    slope = fma(side, _polynomial(u, crossed), top_slope * b[0]) / bottom / bottom
+    return _polynomial(u, a) / bottom, slope, bottom, side
 
 
 @elementwise("pau")
@@ -89,9 +92,9 @@ def rational(
     a, b = list(numerator), [1.0, *denominator]
     # Where the powers of x might overflow, x is scaled to 1 or -1, and the coefficients to match.
     bound = largest_float()
-    for _ in range(max(len(a) + 1, len(b) + 1, 7).bit_length()):
+    for _ in range(max(len(a) + len(b), 7).bit_length()):
         bound = np.sqrt(bound)
-    far = rarely(abs(usually_below(x, 6e4)) > bound)
+    far = rarely(abs(usually_below(x, 250)) > bound)
     size = stop_gradient(np.where(far, abs(x), 1))
     u = with_slope(np.where(far, np.copysign(1, x), x), x, 1 / size)
     a_scales, b_scales, rises = _scales(a, b, 1 / size)

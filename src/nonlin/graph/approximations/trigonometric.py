@@ -108,7 +108,7 @@ def tan(precision: Precision, x: Node) -> Node:
 
 @approximation
 def sin_squared(precision: Precision, x: Node) -> Node:
-    """For |x| <= pi/4."""
+    """For |x| <= pi/4. Only stored graphs have it."""
     square = x * x
     return p.fma(x, x, square * square * p.polynomial(square, SIN_SQUARED[precision.bits]))
 
@@ -116,9 +116,14 @@ def sin_squared(precision: Precision, x: Node) -> Node:
 def plus_sin_squared(precision: Precision, addend: Node, x: Node) -> Node:
     """addend + sin(x)^2, which is sin(r)^2 or 1 less that. If the sum cancels, addend + 1 is exact."""
     shifted, r = _reduce(precision, x)
+    k, (high, low) = shifted - precision.shifter, _pieces(precision, _half_pi(), 2)
+    lost = p.where(abs(x) <= _NEAR, p.fma(k, -low, p.fma(k, -high, x) - r), 0)  # By rounding r.
+    # That matters only near |r| = pi/4, where the slope of sin(r)^2 is about 1.3 * r.
+    square = r * r
+    rest = p.fma(square * square, p.polynomial(square, SIN_SQUARED[precision.bits]), 1.3 * r * lost)
     flip = bits.shift_left(shifted, precision.bits - 1)
     one_if_odd = 0.5 - bits.xor(flip, bits.pattern(precision.to_bits(0.5)))
-    return (addend + one_if_odd) + bits.xor(sin_squared(precision, r), flip)
+    return (addend + one_if_odd) + bits.xor(p.fma(r, r, rest), flip)
 
 
 @approximation
