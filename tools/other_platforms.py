@@ -32,7 +32,7 @@ TESTS = [
     "tests/numpy_adapter",
     "tests/sturdiness",
 ]
-NO_FRAMEWORKS = "not (jax or sklearn or tensorflow or torch or triton)"
+NO_FRAMEWORKS = "not (jax or keras or onnx or sklearn or tensorflow or torch or triton)"
 
 
 def run(*command):

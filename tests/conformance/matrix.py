@@ -18,8 +18,9 @@ def registered(kind, definitions):
 def matrix(names, dtypes=DTYPES, *, rotate=False):
     """Run a test for each name, dtype and subject. One worker takes each name, and reuses its oracle.
 
-    Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, so that
-    a function still meets every subject and every dtype; the other pairs are marked slow.
+    Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, and where there
+    are many names, every second name. The other cases are marked slow. The turns differ from test to test, so
+    that a function's methods together still meet the subjects and the dtypes.
     """
     return lambda test: _parametrized(test.__name__, names, dtypes, rotate)(test)
 
@@ -32,10 +33,12 @@ def sampled(subject, *case):
 def _parametrized(test, names, dtypes, rotate):
     cases = []
     for n, name in enumerate(names):
+        turn = n + zlib.crc32(test.encode())
         for d, dtype in enumerate(dtypes):
             for s, subject in enumerate(SUBJECTS):
                 marks = [pytest.mark.xdist_group(name), *sampled(subject, test, name, str(dtype))]
-                if rotate and (n + s) % len(dtypes) != d:
+                sits_out = len(names) > 4 and (turn + s) % 2
+                if rotate and (sits_out or (turn + s) // 2 % len(dtypes) != d):
                     marks.append(pytest.mark.slow)
                 cases.append(
                     pytest.param(name, dtype, subject, marks=marks, id=f"{name}-{dtype}-{subject.name}")

@@ -28,7 +28,7 @@ def test_first_derivative(name, dtype, subject):
         subject.check(trial.expected[1], result, f"{name}'{trial.params}")
 
 
-@matrix(NAMES)
+@matrix(NAMES, rotate=True)
 def test_second_derivative(name, dtype, subject):
     for trial in trials(name, dtype):
         result = subject.call(nonlin.get(name).derivative, trial.x, order=2, **trial.params)

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nonlin
 from nonlin.catalogue.registry import with_settings
-from nonlin.comparison.models.stored_activation import StoredActivation
 from nonlin.facts.naming import label
 from nonlin.facts.sheet import describe
 from nonlin.function import elementwise
@@ -141,13 +140,16 @@ def test_parameters_stay_learnable_and_leave_the_shape_alone():
 )
 def test_a_saved_one_keeps_its_constants(make, monkeypatch):
     g = make()
-    pickled, config, stored = pickle.dumps(g), json.dumps(g.get_config()), StoredActivation.of(g)
+    pickled, config = pickle.dumps(g), json.dumps(g.get_config())
     monkeypatch.delattr(elementwise, "shape_for")
     elementwise._one_for.cache_clear()
     for loaded in (pickle.loads(pickled), g.from_config(json.loads(config))):
         assert (repr(loaded), loaded.params) == (repr(g), g.params)
         assert_array_equal(loaded.value_and_derivative(X), g.value_and_derivative(X))
-    assert_allclose(stored.restored()(X), g(X), rtol=1e-14)
+    pytest.importorskip("sklearn")  # Table models need it, and the runs on other platforms lack it.
+    from nonlin.comparison.models.stored_activation import StoredActivation
+
+    assert_allclose(StoredActivation.of(g).restored()(X), g(X), rtol=1e-14)
 
 
 def test_a_saved_form_must_fit_its_function():
@@ -157,7 +159,7 @@ def test_a_saved_form_must_fit_its_function():
         nonlin.relu.from_config(config)
 
 
-def test_a_network_of_them_exports():
+def test_a_network_of_them_exports_to_onnx():
     import onnxruntime
 
     random, functions = np.random.default_rng(0), ["sigmoid:depth=50", "relu:depth=50", bend.for_depth(50)]

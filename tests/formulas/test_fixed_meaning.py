@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import nonlin
-from nonlin.sklearn import MLPClassifier
 
 SLOPES = (0.0, 0.2, 1.0)
 GLOBAL_SLOPE = 0.5
@@ -39,7 +38,9 @@ def test_functions_made_in_a_loop_keep_their_own_constant():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_fitted_network_predicts_the_same_after_pickling():
+def test_a_fitted_sklearn_network_predicts_the_same_after_pickling():
+    from nonlin.sklearn import MLPClassifier
+
     X = np.random.default_rng(0).normal(size=(200, 2))
     model = MLPClassifier((16,), activation=leaky_family()[0], solver="lbfgs", random_state=0)
     y = X[:, 0] * X[:, 1] > 0
