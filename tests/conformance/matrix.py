@@ -18,8 +18,8 @@ def registered(kind, definitions):
 def matrix(names, dtypes=DTYPES, *, rotate=False):
     """Run a test for each name, dtype and subject. One worker takes each name, and reuses its oracle.
 
-    Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, and where there
-    are many names, every second name. The other cases are marked slow. The turns differ from test to test, so
+    Compiling is most of the suite's time. With `rotate`, each subject takes one dtype in turn, and only every
+    second name if there are many. The other cases are marked slow. The turns differ from test to test, so
     that a function's methods together still meet the subjects and the dtypes.
     """
     return lambda test: _parametrized(test.__name__, names, dtypes, rotate)(test)

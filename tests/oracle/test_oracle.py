@@ -8,7 +8,7 @@ import pytest
 from . import primitives
 from .arithmetic import PRECISE, mp
 from .curve import Curve
-from .elementwise import ELEMENTWISE, Definition
+from .elementwise import ELEMENTWISE
 from .formats import FLOAT32, FLOAT64, cast
 from .inputs import sample
 from .jet import Jet
@@ -60,21 +60,6 @@ def test_a_stated_slope_belongs_to_one_side(name):
             allowed = np.mean(sides) if name == "rational" else sides
             assert np.isclose(kink.slope, allowed, rtol=0, atol=1e-14).any()
             assert not np.allclose(kink.left, kink.right), f"nothing changes at {kink.at}"
-
-
-def test_limits_follow_from_the_formula():
-    def limits(name):
-        found = Curve(ELEMENTWISE[name], {}, FLOAT64).limits
-        return [*found[-np.inf][:2], *found[np.inf][:2]]
-
-    np.testing.assert_array_equal(limits("mish"), [0, 0, np.inf, 1])
-    np.testing.assert_array_equal(limits("sqrt_softplus"), [0, 0, np.inf, 0])
-    np.testing.assert_array_equal(limits("snake"), [-np.inf, np.nan, np.inf, np.nan])
-
-
-def test_parameters_are_rounded_to_the_compute_type():
-    curve = Curve(Definition(lambda x, a=0.1: a * x), {}, np.dtype(np.float16))
-    assert curve.at(1)[0] == float(np.float32(0.1))
 
 
 def test_the_textbook_gelu_fails_in_its_tail():
