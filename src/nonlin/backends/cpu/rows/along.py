@@ -98,6 +98,7 @@ class AlongRows(RowKernel):
             )
 
         def visit(at: Place, in_block: bool = False) -> list[Write]:
+            self.prefetch(step, at, lanes * len(at.indices))
             terms, writes = compute(step, at)
             if owed:
                 writes = compute(owed, at._replace(streams=earlier)).writes + writes
@@ -123,7 +124,6 @@ class AlongRows(RowKernel):
         width = lanes * self.copies
         with code.loop(0, self.in_blocks, width) as index:
             block = Place(streams, scratch, [index + i * lanes for i in range(self.copies)])
-            self.prefetch(step, block, width)
             for write in visit(block, in_block=True):
                 write.store()
             if any(accumulator.compensated for accumulator in running.values()):

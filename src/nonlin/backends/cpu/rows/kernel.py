@@ -61,9 +61,10 @@ class RowKernel:
         self.form = self.full  # The one whose code is being written.
         self.outputs, passes = self.full.outputs, self.full.sweeps
         # Between its passes a norm waits for a root and divisions, so it gains by blocks that are too large
-        # for the first-level cache. A row's stash, or a pass that repeats, would lose more.
+        # for the first-level cache. A row's stash, a pass that repeats, or a quick form would lose more.
         waits = any(node.op == "sqrt" for step in passes for node in walk(step.kept, step.known_after))
-        self.large_blocks = waits and not any(step.writes_stash or step.settling for step in passes)
+        needs_the_cache = self.quick or any(step.writes_stash or step.settling for step in passes)
+        self.large_blocks = waits and not needs_the_cache
         # The positions of the arrays that are summed over the tile's rows.
         self.column_sums = [i for i, extent in enumerate(signature.extents) if extent == Extent.COLUMN]
         # One float for each row of the block.
