@@ -22,6 +22,7 @@ from nonlin.facts.printing import INNER_CHOICE, text
 from nonlin.graph import primitives as p
 from nonlin.graph.nodes import Node, rewrite, walk
 from nonlin.graph.simplification import simplified
+from nonlin.graph.textbook import is_clipped_against_overflow
 
 _WORTH_NAMING = 24  # A part of this many characters gets a name if it occurs twice.
 _LONGEST_PART = 200  # A longer part always gets one, or sharing could make the text exponentially long.
@@ -126,6 +127,8 @@ def _familiar(node: Node) -> Node:
     """Drops annotations, folds constants, and writes the slope of tanh as textbooks do."""
     if node.op in _ANNOTATIONS:
         return node.args[0]
+    if is_clipped_against_overflow(node):
+        return node.args[0].args[0]
     if node.op == "mul" and node.args[0].is_const(4) and node.args[1].op == "sigmoid_slope":
         return 1 - p.power(p.tanh(0.5 * node.args[1].args[0]), 2)
     return simplified(node)

@@ -4,11 +4,13 @@ A sum that cancels exactly is +0, and dividing by it shows the sign, so its repl
 A result that only underflows to zero keeps the sign of its true value.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 
 from nonlin.graph import primitives as p
-from nonlin.graph.nodes import Node, apply, const, rewrite
+from nonlin.graph.nodes import Node, apply, const, rewrite, walk
 from nonlin.graph.ranges import passes_nan
 from nonlin.graph.simplification import simplified, simplify
 
@@ -93,6 +95,12 @@ def _stable(node: Node) -> Node:
             return _sum(node)
         case "div", (numerator, denominator):
             return _quotient(numerator, denominator)
+        case "mul", factors:
+            for part, other in (factors, factors[::-1]):
+                if other.op == "div" and not other.args[0].varies:
+                    ratio = _algebraic_sigmoid(part, other.args[1])
+                    if ratio is not None:
+                        return simplified(other.args[0] * ratio)
     return node
 
 
@@ -182,9 +190,9 @@ def _power(base: Node, exponent: Node) -> Node:
 
 
 def _quotient(numerator: Node, denominator: Node) -> Node:
-    ratio = _exponential_ratio(numerator, denominator)
-    if ratio is not None:
-        return ratio
+    for form in (_exponential_ratio, _algebraic_sigmoid):
+        if (ratio := form(numerator, denominator)) is not None:
+            return ratio
     excess = _beyond(1, denominator)
     if excess is not None and excess.op == "exp":
         return numerator * p.sigmoid(simplified(-excess.args[0]))
@@ -219,3 +227,75 @@ def _exponential_ratio(numerator: Node, denominator: Node) -> Node | None:
             tanh = _stable(p.tanh(u if opposite else 0.5 * simplified(u - v)))
             return _with_plus_zero(tanh) if numerator.op == "sub" else tanh
     return None
+
+
+def _factored(node: Node) -> tuple[Node, Node]:
+    """The node as a product: what does not vary with the input, and the rest."""
+    scale = const(1.0)
+    while True:
+        match node.op, node.args:
+            case "neg", (a,):
+                scale, node = simplified(-scale), a
+            case "mul", (a, b) if a.varies != b.varies:
+                scale, node = (simplified(scale * b), a) if a.varies else (simplified(scale * a), b)
+            case "div", (a, b) if a.varies and not b.varies:
+                scale, node = simplified(scale / b), a
+            case _:
+                return scale, node
+
+
+def _algebraic_sigmoid(numerator: Node, denominator: Node) -> Node | None:
+    """A multiple of u / sqrt(c + a * u * u) or of u / (c + a * |u|), if the two make one."""
+    if not (numerator.varies and denominator.varies):
+        return None
+    (above, u), (below, rest) = _factored(numerator), _factored(denominator)
+    if is_clipped_against_overflow(u):  # It comes from a called Activation, which needs no second rewrite.
+        return None
+    if (rest := _with_either_zero(rest)).op == "hypot":
+        side, other = sorted(rest.args, key=lambda arg: arg.varies)
+        if side.op != "const" or not 1e-10 < abs(side.value) < 1e10:
+            return None
+        rest = p.sqrt(simplified(side * side) + other * other)
+    total = rest.args[0] if rest.op == "sqrt" else rest
+    if total.op != "add":
+        return None
+    c, term = sorted(total.args, key=lambda arg: arg.varies)
+    scale, core = _factored(term)
+    factors = [_factored(arg) for arg in core.args]
+    if c.varies or core.op != ("abs" if total is rest else "mul") or any(v is not u for _, v in factors):
+        return None
+    inner = [factor for factor, _ in factors]
+    y = _softsign(u, c, scale * abs(inner[0])) if total is rest else _isru(u, c, scale * inner[0], inner[1])
+    return simplify([above * y / below])[0]
+
+
+def _softsign(u: Node, c: Node, a: Node) -> Node:
+    """u / (c + a * |u|)."""
+    v = _clipped_against_overflow(u, 0.5 * p.limit("max") / abs(a))
+    total = c + a * abs(v)
+    y = v / total
+    return _with_slopes(y, (u, c / total / total), (c, -y / total), (a, -y * abs(y)))
+
+
+def _isru(u: Node, c: Node, a: Node, b: Node) -> Node:
+    """u / sqrt(c + (a * u) * (b * u)). The two factors stay apart, because a * b may overflow."""
+    v = _clipped_against_overflow(u, 0.5 * p.sqrt(p.limit("max")) / p.sqrt(abs(a)) / p.sqrt(abs(b)))
+    total = c + (a * v) * (b * v)
+    y = v / p.sqrt(total)
+    return _with_slopes(y, (u, c / total / p.sqrt(total)), (c, -0.5 * y / total), (a * b, -0.5 * y * y * y))
+
+
+def _clipped_against_overflow(u: Node, bound: Node) -> Node:
+    """Beyond the bound the result has reached its limit. A bound of 0 or infinity would give NaN."""
+    bound = p.stop_gradient(p.where(bound < 1, 1, p.where(bound > p.limit("max"), p.limit("max"), bound)))
+    return p.clip(u, -bound, bound)
+
+
+def is_clipped_against_overflow(u: Node) -> bool:
+    return u.op == "min" and u.args[0].op == "max" and p.limit("max") in walk(u.args[1:])
+
+
+def _with_slopes(value: Node, *slopes: tuple[Node, Node]) -> Node:
+    """The value, with its slope for each argument declared, because the quotient rule would cancel."""
+    declared = (p.with_slope(0, argument, slope) for argument, slope in slopes)
+    return p.derived_as(value, functools.reduce(operator.add, declared))
