@@ -26,6 +26,7 @@ Gradients: TypeAlias = tuple[Any, list[tuple[Any, Any, dict[str, Any]]]]
 
 class _Network(Protocol):
     _graph: NetworkGraph
+    _needs_dtype: bool
 
     @property
     def layers(self) -> Sequence[Any]: ...
@@ -34,6 +35,8 @@ class _Network(Protocol):
     def _trained(self) -> tuple[Node, ...]: ...
 
     def _prepared(self, x: Any) -> tuple[Layers, list[Any]]: ...
+
+    def _twin_for(self, x: Any) -> "_Network | None": ...
 
     def _by_layer(self, gradients: dict[Any, Any]) -> Gradients: ...
 
@@ -96,6 +99,8 @@ class Derivatives:
         return self._values(x)
 
     def _values(self, x: Any) -> tuple[Any, ...]:
+        if self._network._needs_dtype and (twin := self._network._twin_for(x)):
+            return Derivatives(twin, self.terms)._values(x)
         layers, operands = self._network._prepared(x)
         operands = self._with_vectors(layers, layers.converted(self._network._graph, operands))
         return self._shaped(layers, layers.differentiable(self._terms_graph.graph, operands))
@@ -106,6 +111,8 @@ class Derivatives:
         It takes a gradient for each term, or None for a term that the loss does not use.
         """
         network, (graph, columns, _) = self._network, self._terms_graph
+        if network._needs_dtype and (twin := network._twin_for(x)):
+            return Derivatives(twin, self.terms).vjp(x, input_gradient=input_gradient)
         layers, operands = network._prepared(x)
         operands = self._with_vectors(layers, layers.snapshots(network._graph, operands))
         wanted = (X,) * input_gradient + network._trained + tuple(columns.values())

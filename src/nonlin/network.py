@@ -54,6 +54,7 @@ class Network:
         self._layers_for_type: dict[type, Layers] = {}  # By the type of x.
         # Training may change a vector that is a framework's array, so its entries are taken at each call.
         self._is_live = any(layer.activation._holds_live_vector() for layer in self._layers)
+        self._needs_dtype = any(layer.activation._binding.variant.needs_dtype for layer in self._layers)
 
     def _checked(self, number: int, layer: Any) -> DenseLayer:
         if not isinstance(layer, tuple | list) or len(layer) != 3:
@@ -81,6 +82,13 @@ class Network:
             operands = unwrapped
         return layers, layers.with_noise(self._graph, operands) if self._graph.noises else operands
 
+    def _twin_for(self, x: Any) -> "Network | None":
+        """The Network to run instead, if an activation needs to know that this call is in 16 bits."""
+        layers, operands = self._prepared(x)
+        like = layers.converted(self._graph, operands)[0]
+        twins = [(weight, bias, f._for_dtype_of(like)) for weight, bias, f in self._layers]
+        return None if twins[0][2] is self._layers[0].activation else Network(twins)
+
     @property
     def layers(self) -> tuple[DenseLayer, ...]:
         """Each layer's weight, bias and Activation."""
@@ -90,6 +98,8 @@ class Network:
         """The last layer's result for x, which has shape (..., inputs)."""
         if (type(x) is not ndarray or "torch._dynamo" in modules) and is_recorded(x):
             return self._recorded(x)
+        if self._needs_dtype and (twin := self._twin_for(x)):
+            return twin(x)
         layers, operands = self._prepared(x)
         return layers.differentiable(self._graph, operands)[0]
 
@@ -105,6 +115,8 @@ class Network:
         parameters). The gradient for x is None if `input_gradient` is false, which saves a product. The
         function has its own copy of x and the weights, so you may change them before you call it.
         """
+        if self._needs_dtype and (twin := self._twin_for(x)):
+            return twin.vjp(x, input_gradient=input_gradient)
         layers, operands = self._prepared(x)
         own = passes(self._graph, (X,) * input_gradient + self._trained)
         operands = layers.snapshots(self._graph, operands)

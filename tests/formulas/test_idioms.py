@@ -1,5 +1,8 @@
 """np.sinc, % and np.nan_to_num, where their plain definitions would lose digits."""
 
+import pickle
+
+import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
@@ -65,3 +68,42 @@ def test_nan_to_num(path):
     np.testing.assert_array_equal(nonlin.activation(lambda x: np.nan_to_num(x))(x), np.nan_to_num(x))
     chosen = nonlin.activation(lambda x: np.nan_to_num(x, nan=1, posinf=5, neginf=-6))
     assert (chosen(x).tolist(), chosen.derivative(x).tolist()) == ([1, 5, -6, 2], [0, 0, 0, 1])
+
+
+HALF_OF_FINITE = nonlin.activation(lambda x, a=0.5: a * np.nan_to_num(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+def test_nan_to_num_gives_the_largest_number_of_the_inputs_dtype(dtype):
+    f, x, weight = HALF_OF_FINITE, np.array([[np.inf], [-np.inf], [2]], dtype), np.ones((1, 1), dtype)
+    net, half = (
+        nonlin.Network([(weight, None, None), (weight, None, f)]),
+        float(ml_dtypes.finfo(dtype).max) / 2,
+    )
+    terms, calling = net.derivatives(()), nonlin.activation(lambda x: f(x))
+    results = [
+        f(x),
+        f(x, a=0.5),
+        f(x, a=0.5),
+        calling(x),
+        pickle.loads(pickle.dumps(f))(x),
+        f.dense(x, weight),
+    ]
+    for y in *results, net(x), net.vjp(x)[0], terms(x)[0], terms.vjp(x)[0][0]:
+        assert y.ravel().tolist() == [half, -half, 1]
+
+
+def test_nan_to_num_replaces_what_overflows_in_float16():
+    def formula(x):
+        return np.nan_to_num(np.exp(x), posinf=5)
+
+    with np.errstate(over="ignore"):
+        assert nonlin.activation(formula)(x := np.float16([0, 20])).tolist() == formula(x).tolist() == [1, 5]
+
+
+def test_nan_to_num_in_a_16_bit_model():
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), nonlin.torch.Module(HALF_OF_FINITE)).half()
+    x = torch.full((1, 1), np.inf, dtype=torch.float16)
+    assert abs(model(x).item()) == abs(nonlin.torch.accelerate(model)(x).item()) == 32752

@@ -2,6 +2,7 @@
 
 import copy
 import numbers
+import pickle
 import random
 import textwrap
 from collections.abc import Iterable
@@ -125,8 +126,42 @@ def test_random_programs():
         lambda a: hasattr(a, "dtype"),
     ],
 )
-def test_a_question_about_a_parameter_is_answered_for_its_default(question, default):
-    assert nonlin.activation(lambda x, a=default: x + question(a))(np.zeros(7))[0] == question(default)
+def test_a_question_about_a_parameter_is_answered_for_its_value(question, default):
+    f, x = nonlin.activation(lambda x, a=default: x + question(a)), np.zeros((3, 7))
+    number = np.float64(0.5) if np.ndim(default) else 0.5
+    with use_path("portable"):
+        assert f(x)[0, 0] == question(default)
+        for a in number, np.ones(7), np.ones((3, 1)), number:
+            assert f(x, a=a)[0, 0] == question(a)
+
+
+def branching(x, a=1.0):
+    return x * a if np.isscalar(a) else x + a
+
+
+def test_the_branch_for_an_array_is_taken_by_every_route():
+    f, x, a = nonlin.activation(branching), np.ones(2), np.full(2, 3.0)
+    calling = nonlin.activation(lambda x, b=1.0: f(x, a=b))
+    fixed = f.with_params(a=a)
+    results = [calling(x, b=a), fixed.dense(x, np.eye(2)), pickle.loads(pickle.dumps(fixed))(x)]
+    results += [f.with_surrogate(nonlin.sigmoid)(x, a=a), 4 * f.derivative(x, a=a), f(x, a=4.0)]
+    np.testing.assert_array_equal(results, 4)
+    assert fixed.get_config()["fingerprint"] == f.get_config()["fingerprint"]
+
+
+def test_a_question_about_two_parameters():
+    f = nonlin.activation(lambda x, a=1.0, b=1.0: x + (np.isscalar(a) and not np.isscalar(b)))
+    assert (f(np.zeros(1), b=np.ones(1)), f(np.zeros(1), a=np.ones(1), b=np.ones(1))) == (1, 0)
+
+
+def test_a_branch_that_is_not_at_hand_is_refused():
+    x = np.ones(2)
+    with pytest.raises(ValueError, match=r"a of shape \(2,\) has no graph"):
+        pickle.loads(pickle.dumps(nonlin.activation(branching)))(x, a=x)
+    with pytest.raises(TypeError, match="delete that branch"):
+        nonlin.activation(lambda x, a=1.0: x * (a if np.isscalar(a) else a[:, None]))(x, a=x)
+    with pytest.raises(TypeError, match=r"a of shape \(2,\).*leave out np.asarray"):
+        nonlin.activation(lambda x, a=1.0: x * (a if np.isscalar(a) else np.asarray(a)))(x, a=x)
 
 
 def test_a_parameter_is_not_changed_through_another_name():
@@ -137,6 +172,7 @@ def test_a_parameter_is_not_changed_through_another_name():
         return beta * x + y
 
     assert nonlin.activation(formula)(1.0, beta=5.0) == 11
+    assert nonlin.activation(formula)(np.ones(1), beta=np.full(1, 5.0)) == 11
 
 
 @pytest.mark.parametrize(

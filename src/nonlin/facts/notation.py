@@ -138,7 +138,7 @@ def _converted(node: Node, args: list[Any]) -> Any:
     if node.op == "const":
         return sympy.S(node.value) if isinstance(node.value, bool) else _number(node.value)
     if not args:
-        is_largest = (node.op, node.value) == ("limit", "max")
+        is_largest = node.op == "limit" and node.value in ("max", "max_of_input")
         return sympy.oo if is_largest else sympy.Symbol(str(node.value or node.op))
     if node.op in ("lt", "le", "eq"):  # SymPy would expand a choice within a comparison, very slowly.
         args = [arg.replace(sympy.Piecewise, _named(INNER_CHOICE)) for arg in args]

@@ -17,8 +17,9 @@ from nonlin.adapters.numpy.shortcut import new_shortcut
 from nonlin.adapters.recording import BY_KEY, Origin, Recordable
 from nonlin.backends.launches import LAUNCHES
 from nonlin.function import config, export, layers, pickling
-from nonlin.function.formula import BuiltInFormula, Formula, is_choice
+from nonlin.function.formula import DTYPE, BuiltInFormula, Formula, is_choice
 from nonlin.function.parameters import Parameterised
+from nonlin.function.trace import LARGEST_IN_16_BITS
 from nonlin.function.variant import parameter_key
 from nonlin.function.vectors import operand_names, stacked
 from nonlin.graph.caching import cached_property
@@ -107,6 +108,21 @@ class Activation(Parameterised, Recordable):
         overrides = {**self._overrides, **params}
         return type(self)(self._formula, overrides, self._source or self, learned)
 
+    def _for_dtype_of(self, x: Any) -> Self:
+        """For a variant that `needs_dtype`: itself, or a twin if x has 16 bits."""
+        dtype = getattr(x, "dtype", None)
+        name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+        # A symbolic call is run again on real arrays.
+        if name not in LARGEST_IN_16_BITS or hasattr(adapter_for(x), "record"):
+            return self
+        return self._twins.get(name) or self._twins.setdefault(
+            name, self._changed({DTYPE: name}, self.learned)
+        )
+
+    @cached_property
+    def _twins(self) -> dict[str, Self]:
+        return {}
+
     def _run(
         self,
         method: tuple[Any, ...],
@@ -127,6 +143,8 @@ class Activation(Parameterised, Recordable):
                 return result
         variant, _, values, rng = self._resolve(params) if params else self._binding
         program = variant[method]
+        if variant.needs_dtype and (twin := self._for_dtype_of(inputs[program.subject])) is not self:
+            return twin._run(method, inputs, params, out, axis)
         if variant.random:
             x = inputs[program.subject]
             if method[0] in _REPEATING and _has_state(rng):

@@ -11,7 +11,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.function.capture import calls_type, captured
-from nonlin.function.trace import NOISE, WHERE, Trace, X, parameter, stand_in, trace_of, vector_stand_in
+from nonlin.function.trace import (
+    NOISE,
+    WHERE,
+    Trace,
+    X,
+    parameter,
+    stand_in,
+    stand_in_of_shape,
+    trace_of,
+    vector_stand_in,
+)
 from nonlin.function.variant import Variant
 from nonlin.function.vectors import MOST_COEFFICIENTS, coefficient_names, length_of, operand_names
 from nonlin.graph.adjoint import GRAD
@@ -25,13 +35,23 @@ REQUIRED = inspect.Parameter.empty
 
 # The parameters that select a graph, with their values. All others are run-time arguments.
 # A vector's length selects one too, and its entry holds the names of its coefficients.
-Choices: TypeAlias = tuple[tuple[str, bool | str | tuple[str, ...] | None], ...]
+Choices: TypeAlias = tuple[tuple[str, bool | str | tuple[Any, ...] | None], ...]
+
+# Settings that nonlin adds for the few formulas that depend on them. No parameter can have such a name.
+DTYPE = "dtype of the input"  # Its name, if it has 16 bits.
+SHAPES = "shapes of the parameters"  # Each name and shape, for the values that are unlike their defaults.
 
 _MOST_SWITCHES = 6  # Each bool parameter doubles the number of graphs that are traced ahead.
 
 
 def is_choice(value: Any) -> bool:
     return value is None or type(value) is bool or isinstance(value, str)
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    if isinstance(value, Traced) and value.node.varies:
+        value = value.sample
+    return tuple([1 if size is None else int(size) for size in np.shape(value)])
 
 
 class Formula:
@@ -53,7 +73,19 @@ class Formula:
     def choices(self, settings: Mapping[str, Any]) -> Choices:
         """Those of the settings that select a graph, in order of name."""
         chosen = {k: v for k, v in settings.items() if k in self.defaults and is_choice(v)}
-        return tuple(sorted((chosen | self._coefficients(settings)).items()))
+        shapes = {SHAPES: settings[SHAPES]} if SHAPES in settings else {}
+        return tuple(sorted((chosen | shapes | self._coefficients(settings)).items()))
+
+    def unusual_shapes(self, numbers: Mapping[str, Any]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        """The value for SHAPES. A single number is like its default, unless it is a fraction for an int."""
+        found = []
+        for name, default in self.defaults.items():
+            if name in numbers:
+                shape = _shape_of(value := numbers[name])
+                is_whole = type(value) is float and value.is_integer()
+                if shape != np.shape(default) or (type(default) is int and not is_whole):
+                    found.append((name, shape))
+        return tuple(found)
 
     def _coefficients(self, settings: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
         found = {}
@@ -76,13 +108,14 @@ class Formula:
     def trace(self, settings: Mapping[str, Any]) -> Trace:
         """The graph that these settings select. It is made once at most."""
         choices = self.choices(settings)
-        return self._traces.get(choices) or self._traces.setdefault(choices, self._new_trace(dict(choices)))
+        trace = self._traces.get(choices) or self._traces.setdefault(choices, self._new_trace(dict(choices)))
+        return trace.for_dtype(settings[DTYPE]) if DTYPE in settings else trace
 
     def fingerprint(self, settings: Mapping[str, Any]) -> str:
         return self.trace(settings).fingerprint
 
     def variant(self, settings: Mapping[str, Any], rowwise: bool) -> Variant:
-        chosen = {name: value for name, value in settings.items() if is_choice(value)}
+        chosen = {name: value for name, value in settings.items() if is_choice(value) or name == SHAPES}
         key = (*chosen.items(), *self._coefficients(settings).items()), rowwise
         if key in self._variants:
             return self._variants[key]
@@ -114,8 +147,13 @@ class Formula:
         unusual = [
             f"{name} of length {len(choice)}" if isinstance(choice, tuple) else f"{name}={choice!r}"
             for name, choice in chosen.items()
-            if choice is not self.defaults[name]
+            if name != SHAPES
+            and choice is not self.defaults[name]
             and not (isinstance(choice, tuple) and len(choice) == length_of(self.defaults[name]))
+        ]
+        unusual += [
+            f"{name} of shape {shape}" if shape else f"a float for {name}"
+            for name, shape in chosen.get(SHAPES, ())
         ]
         return f"{self.name} with {', '.join(unusual)}" if unusual else self.name
 
@@ -141,6 +179,7 @@ class Formula:
         traces = self._trace_ahead(self.defaults)
         for settings in uses:
             traces |= self._trace_ahead(self.defaults | dict(settings))
+        traces |= {choices: own for choices, own in list(self._traces.items()) if SHAPES in dict(choices)}
         return StoredFormula(self.name, self.doc, self.defaults, traces, self.vectors)
 
 
@@ -187,7 +226,7 @@ class _FromFunction(Formula):
             context = self._described(chosen)
             if advice := advice_for(error):
                 raise FormulaError(f"{context}: {advice}").with_traceback(error.__traceback__) from None
-            has_vectors = any(isinstance(choice, tuple) for choice in chosen.values())
+            has_vectors = any(isinstance(choice, tuple) and name != SHAPES for name, choice in chosen.items())
             if has_vectors and isinstance(error, IndexError | ValueError):
                 raise _WrongLength(f"{context}: {error}") from error
             if isinstance(error, FormulaError):
@@ -196,9 +235,13 @@ class _FromFunction(Formula):
 
     def _stand_ins(self, chosen: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keywords."""
-        return {name: stand_in(name, value) for name, value in defaults.items()} | {
+        keywords = {name: stand_in(name, value) for name, value in defaults.items()}
+        for name, shape in chosen.get(SHAPES, ()):
+            keywords[name] = stand_in_of_shape(name, defaults[name], shape)
+        return keywords | {
             name: vector_stand_in(name, choice, defaults[name]) if isinstance(choice, tuple) else choice
             for name, choice in chosen.items()
+            if name != SHAPES
         }
 
 
@@ -262,15 +305,43 @@ class UsersFormula(_FromFunction):
     def _new_trace(self, chosen: dict[str, Any]) -> Trace:
         function = self._captured or self._function
         if self._is_new:
-            return self._run(function if calls_type(self._function) else self._function, chosen)
+            return self._probed(function if calls_type(self._function) else self._function, chosen)
         # The capture cannot reach into every object, so the defaults show whether one has changed.
         defaults = self._default_choices
-        if self._run(function, dict(defaults)) != self._traces[defaults]:
+        if self._run(function, dict(defaults)) != self._traces[defaults]._replace(asks_types=False):
             raise FormulaError(
                 f"{self.name} cannot be traced for {chosen}, because something that it reads has changed "
                 "since it was defined: define it again, or make that value a parameter"
             )
-        return self._run(function, chosen)
+        if SHAPES not in chosen:
+            return self._probed(function, chosen)
+        usual = self.trace({name: choice for name, choice in chosen.items() if name != SHAPES})
+        try:
+            trace = self._run(function, chosen)
+        except UsedAsVector as use:
+            raise FormulaError(
+                f"{self._described(chosen)} asks for a parameter's type or shape, and then indexes or "
+                f"reduces {' or '.join(use.names)}: delete that branch, and pass an array that broadcasts"
+            ) from None
+        # It is still the same formula, so a saved model must know it by the same fingerprint.
+        return trace._replace(written=usual.written, asks_types=True)
+
+    def _probed(self, function: Callable[..., Any], chosen: dict[str, Any]) -> Trace:
+        """`isinstance` cannot be watched, so the formula is run with other types to see if they matter."""
+        trace = self._run(function, chosen)
+        names = [name for name in self.defaults if name not in chosen]
+        arrays = [(name, None) for name in names]
+        numbers = [
+            (name, ()) for name in names if type(stand_in(name, self.defaults[name]).sample) is not float
+        ]
+        singly = [[change] for change in (arrays + numbers)[:_MOST_SWITCHES]] if len(names) > 1 else []
+        for changes in filter(None, [arrays, numbers, *singly]):
+            with contextlib.suppress(Exception):
+                if self._run(function, chosen | {SHAPES: changes}) == trace:
+                    continue
+            # A formula that draws its constants at random differs at every run, whatever the types are.
+            return trace._replace(asks_types=self._run(function, chosen) == trace)
+        return trace
 
 
 class BuiltInFormula(_FromFunction):

@@ -47,7 +47,11 @@ def dense(activation: Any, x: Any, arrays: Sequence[Any], params: dict[str, Any]
     check_fits_in_layer(activation)
     if is_recorded(x):
         return activation(recorded_linear(x, weight, bias), **params)
-    layer, operands = arranged(activation._resolve(params) if params else activation._binding, weight, bias)
+    binding = activation._resolve(params) if params else activation._binding
+    layer, operands = arranged(binding, weight, bias)
     layers, operands = layers_for([x, *operands])
     graph = chain(layer)
+    if binding.variant.needs_dtype:
+        twin = activation._for_dtype_of(layers.converted(graph, operands)[0])
+        graph = chain(arranged(twin._resolve(params), weight, bias)[0])
     return layers.differentiable(graph, layers.with_noise(graph, operands) if graph.noises else operands)[0]

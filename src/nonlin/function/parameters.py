@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from nonlin.adapters.dispatch import ADAPTER_OF_TYPE
-from nonlin.function.formula import REQUIRED, Formula, is_choice
+from nonlin.function.formula import REQUIRED, SHAPES, Formula, is_choice
 from nonlin.function.variant import Variant
 from nonlin.function.vectors import unstacked
 from nonlin.graph.caching import cached_property
@@ -187,6 +187,8 @@ class Parameterised:
         }
         given = {name: float(value) if type(value) is int else value for name, value in given.items()}
         self._check_values(given)
+        if variant.trace.asks_types and (shapes := self._formula.unusual_shapes(given)):
+            variant = self._formula.variant(settings | {SHAPES: shapes}, rowwise=self._by_rows)
         return Binding(variant, given, tuple(given.values()), rng)
 
     def _check_values(self, given: Mapping[str, Any]) -> None:
@@ -218,11 +220,12 @@ class Parameterised:
         if template is None:
             binding = self._bind(params)
             # It is kept without the values, which may be large.
-            if binding.numbers.keys() >= params.keys() and not self._holds_live_vector():
+            is_reusable = not (self._holds_live_vector() or binding.variant.trace.asks_types)
+            if is_reusable and binding.numbers.keys() >= params.keys():
                 self._templates[names] = binding._replace(
                     numbers=binding.numbers | dict.fromkeys(names), values=()
                 )
-                if self._formula.check is None and "subgradient" not in params:
+                if not (self._formula.check or "subgradient" in params or binding.variant.needs_dtype):
                     self._unchecked[names] = self._templates[names]
             return binding
         given = template.numbers | params

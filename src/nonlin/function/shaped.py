@@ -41,7 +41,9 @@ class Shaped(Formula):
             return Trace(graph, graph)
         own = self.original._formula.trace(chosen)
         graph = shape.gamma * (substitute(own.graph, {X: shape.alpha * X + shape.beta}) + shape.delta)
-        return Trace(graph, apply("shaped", own.written, value=tuple(shape)), own.tests_nan)
+        return Trace(
+            graph, apply("shaped", own.written, value=tuple(shape)), own.tests_nan, asks_types=own.asks_types
+        )
 
     def _new_variant(
         self, settings: Mapping[str, Any], numeric: list[str], rowwise: bool, masked: bool

@@ -8,19 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.graph.extent import Extent
-from nonlin.graph.nodes import REDUCTIONS, Node, apply, rewrite, to_listing, walk
+from nonlin.graph.nodes import REDUCTIONS, Node, apply, const, rewrite, substitute, to_listing, walk
 from nonlin.graph.textbook import stabilise
 from nonlin.graph.tracing import FormulaError, Traced, as_node
 from nonlin.graph.tracing.spelling import meaning_of, spelling_of, tests_for_nan
+from nonlin.graph.tracing.standins import LARGEST_INPUT, ArrayForNumber, Unshaped
 from nonlin.graph.tracing.ufuncs import as_number
 from nonlin.graph.tracing.vectors import TupleVector, Vector
 
 X, GATE, UP, NOISE = (apply("input", value=name) for name in ("x", "gate", "up", "noise"))
 WHERE = apply("mask", value="where")
 
+LARGEST_IN_16_BITS = {"float16": 65504.0, "bfloat16": (2 - 2.0**-7) * 2.0**127}
+
 
 def parameter(name: str) -> Node:
     return apply("param", value=name)
+
+
+def stand_in_of_shape(name: str, default: Any, shape: tuple[int, ...] | None) -> Traced:
+    """For a value that is unlike the default. None is for an array whose shape must not be asked for."""
+    usual = stand_in(name, default)
+    if shape == ():  # In place of an array, a number keeps an array's methods.
+        return Traced(usual.node, np.float64(1) if np.ndim(usual.sample) else 1.0, usual.extent)
+    kind = Traced if isinstance(usual.sample, np.ndarray) else ArrayForNumber
+    return kind(usual.node, np.ones(1).view(Unshaped) if shape is None else np.ones(shape), usual.extent)
 
 
 def stand_in(name: str, default: Any) -> Traced:
@@ -47,10 +59,15 @@ class Trace(NamedTuple):
     tests_nan: bool = False  # Whether it deals with NaN input itself.
     per_row: bool = False  # Whether its result has one value for each row,
     keepdims: bool = True  # and if so, whether that result keeps the row's axis.
+    asks_types: bool = False  # Whether a parameter's type or shape can give it another graph.
 
     @property
     def rowwise(self) -> bool:
         return any(node.op in REDUCTIONS for node in walk([self.graph]))
+
+    def for_dtype(self, name: str) -> "Trace":
+        """For input of a 16-bit dtype, whose largest number is not that of the compute type."""
+        return self._replace(graph=substitute(self.graph, {LARGEST_INPUT: const(LARGEST_IN_16_BITS[name])}))
 
     @property
     def fingerprint(self) -> str:

@@ -23,6 +23,7 @@ from nonlin.graph.rows import (
     masked_graph,
     with_leaves_per_row,
 )
+from nonlin.graph.tracing.standins import LARGEST_INPUT
 
 SUBGRADIENT = parameter("subgradient")
 INPUT_NAMES = ("x", "gate", "up")
@@ -57,7 +58,8 @@ class Variant(dict[tuple[Any, ...], Program]):
         name: str | None = None,
     ) -> None:
         self.trace, self.graph, self.numeric, self.rowwise = trace, trace.graph, tuple(numeric), rowwise
-        self.random = NOISE in walk([self.graph])
+        nodes = walk([self.graph])
+        self.random, self.needs_dtype = NOISE in nodes, LARGEST_INPUT in nodes
         # A parameter that a result for each row reads directly must be the same all along a row.
         direct = leaves_outside_reductions(trace.graph) if trace.per_row else set()
         self.params = (

@@ -29,6 +29,11 @@ class Precision:
         return (2 - self.eps) * 2.0**self.bias
 
     @property
+    def max_of_input(self) -> float:
+        """The largest number of the input's dtype. For 16-bit input, a graph is given that as a constant."""
+        return self.max
+
+    @property
     def shifter(self) -> float:
         """Adding this rounds a small float to an integer, and leaves that integer in the low bits."""
         return 1.5 / self.eps

@@ -27,7 +27,13 @@ from nonlin.graph.tracing.spelling import as_written
 from nonlin.graph.tracing.ufuncs import as_condition, as_number
 from nonlin.graph.tracing.vectors import ALONG_VECTOR, Vector
 
+LARGEST_INPUT = p.limit("max_of_input")
+
 _FLOATS = np.ones(1)
+
+
+class Unshaped(np.ndarray):
+    """A parameter's sample that makes a question about its shape fail, which shows that a formula asks."""
 
 
 class _ComputeType:
@@ -54,7 +60,7 @@ class Traced:
     __hash__ = None  # type: ignore[assignment]
 
     def __new__(cls, node: Node, sample: Any = _FLOATS, *others: Any, **named: Any) -> Traced:
-        return super().__new__(_TracedArray if isinstance(sample, np.ndarray) else Traced)
+        return super().__new__(_TracedArray if cls is Traced and isinstance(sample, np.ndarray) else cls)
 
     def __init__(
         self, node: Node, sample: Any = _FLOATS, extent: Extent = Extent.ELEMENT, dropped: bool = False
@@ -64,7 +70,7 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance`, and so `np.isscalar`, go by."""
-        return type(self.sample)
+        return np.ndarray if type(self.sample) is Unshaped else type(self.sample)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -176,6 +182,15 @@ class _TracedArray(Traced):
         )
 
     __setitem__ = __getitem__
+
+
+class ArrayForNumber(_TracedArray):
+    """Stands for an array that is given in place of a number. `a += 1` leaves the caller's array alone."""
+
+    __slots__ = ()
+
+    def overwritten(self, result: Traced) -> Traced:
+        return result
 
 
 def _signal_vector(value: Any, use: str) -> None:
@@ -346,7 +361,8 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if _kind(x) != "f":
         return x.__copy__() if copy else x
-    largest: Any = Traced(p.limit("max"), 1.0, Extent.SINGLE)
+    limit = as_written(LARGEST_INPUT, p.limit("max")) if as_node(x).varies else p.limit("max")
+    largest: Any = Traced(limit, 1.0, Extent.SINGLE)
     finite = _where(x < -largest, -largest if neginf is None else neginf, x)
     finite = _where(x > largest, largest if posinf is None else posinf, finite)
     result = _where(np.isnan(x), nan, finite)
@@ -435,8 +451,10 @@ class _RowShape:
 
 
 def _shape(a: Traced, question: str) -> Any:
-    """The shape, ndim, size or len of a stand-in. A parameter answers for its default."""
+    """The shape, ndim, size or len of a stand-in. A parameter answers for its sample."""
     if Extent.ROW not in a.extent:
+        if type(a.sample) is Unshaped:
+            raise FormulaError("the parameter's shape is not known")
         return len(a.sample) if question == "len" else getattr(np, question)(a.sample)
     if question != "shape" or a.extent != Extent.ELEMENT:
         refuse("len" if question == "shape" else question)

@@ -34,6 +34,8 @@ def _as_activation(module: Any) -> Known | None:
         return None
     # With no `dim`, PyTorch picks an axis by the input's rank.
     is_along_last = function.kind == "elementwise" or getattr(module, "dim", None) == -1
+    if function._binding.variant.needs_dtype:  # A block has one program for every dtype.
+        return None
     is_whole = not function._binding.variant.trace.per_row
     return (
         known
