@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from nonlin.adapters.dispatch import hide_from_autograph, is_recorded, layers_for
 from nonlin.adapters.layers.interpretation import Layers
+from nonlin.adapters.sharing import restored, with_views
 from nonlin.catalogue import get
 from nonlin.derivatives import Derivatives, Gradients
 from nonlin.function import export
@@ -186,7 +187,14 @@ class Network:
         return f"Network({self._layers[0].weight.shape[1]} -> {' -> '.join(steps)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ([tuple(layer) for layer in self._layers],)
+        arrays = with_views([a for weight, bias, _ in self._layers for a in (weight, bias)])
+        return _unpickled, (type(self), arrays, [layer.activation for layer in self._layers])
+
+
+def _unpickled(kind: type[Network], stored: Sequence[Any], activations: Sequence[Activation]) -> Network:
+    """Pickles refer to this function by name."""
+    arrays = [*map(restored, stored)]
+    return kind(list(zip(arrays[::2], arrays[1::2], activations, strict=True)))
 
 
 hide_from_autograph(Network.__init__, Network.__call__, Network.vjp, Network._pullback, Network.jacobian)
