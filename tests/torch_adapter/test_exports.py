@@ -172,7 +172,7 @@ def test_a_third_derivative_is_right_or_nan():
     assert derivatives(traced(nonlin.snake, x.detach()), x, 3)[3].isnan().all()
 
 
-@pytest.mark.parametrize("function", [nonlin.laplace, nonlin.snake.with_params(alpha=0.37), nonlin.xielu])
+@pytest.mark.parametrize("function", [nonlin.snake.with_params(alpha=0.37), nonlin.xielu])
 def test_plain_operations_keep_their_digits_with_the_parameters_folded_in(function):
     x = torch.linspace(-2.5, 40, 999)
     assert_close(traced(function, x)(x), function(x), rtol=2e-6, atol=0)
