@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets, model_selection
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 from nonlin.comparison import dataset, folds, loading
 from nonlin.comparison.fixed_test import with_test_set
 from nonlin.comparison.leaks import dates, grouping
 from nonlin.comparison.leaks.copies import find_copies
+from nonlin.comparison.leaks.near_copies import find_near_copies
 from tests.comparison.samples import QUICK, command, quick
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -186,41 +187,103 @@ def test_the_id_of_a_copied_row_is_no_second_id():
 
 def test_a_few_patients_group_the_rows_but_a_few_colours_are_a_feature():
     assert keeps_together(design_of(VISITS.assign(patient_id=PATIENTS % 7)).folds, PATIENTS % 7)
-    frame = VISITS.assign(colour_id=PATIENTS % 7, session_no=PATIENTS % 6, PID=PATIENTS % 5)
+    frame = noise().assign(colour_id=PATIENTS % 7, session_no=PATIENTS % 6, PID=PATIENTS % 5)
     assert not data_of(frame).left_out and design_of(frame).grouping.groups is None
     assert not design_of(frame, colour_id="category").grouping.cautions
 
 
-@pytest.mark.parametrize(
-    ("ids", "cv"),
-    [
-        ({"patient_id": PATIENTS, "doctor_id": np.arange(ROWS) % 17}, 3),
-        ({"patient_id": PATIENTS % 2}, 3),
-        ({"patient_id": PATIENTS % 12}, 13),
-        ({"patient_id": np.maximum(PATIENTS, 80)}, 3),
-        ({"site_id": PATIENTS % 2}, 3),
-    ],
-)
-def test_ids_that_cannot_group_the_rows_are_named_in_the_verdict(ids, cv):
-    result = memorised(VISITS.assign(**ids), cv=cv)
+@pytest.mark.parametrize("hospitals", [PATIENTS // 4, PATIENTS // 25, np.maximum(PATIENTS // 4, 14)])
+def test_nested_ids_are_grouped_by_the_outer_one(hospitals):
+    frame = VISITS.assign(patient_id=PATIENTS, household_id=hospitals)
+    design = design_of(frame)
+    assert keeps_together(design.folds, hospitals) and not design.grouping.cautions
+    assert "'patient_id' or 'household_id'" in design.grouping.notes[0]
+    assert is_chance(memorised(frame))
+
+
+def test_ids_that_overlap_a_little_are_both_kept_whole():
+    sessions = (PATIENTS + (np.arange(ROWS) < 100) * (PATIENTS % 4 < 3)) + 1000
+    made = design_of(VISITS.assign(patient_id=PATIENTS, session_id=sessions)).folds
+    assert keeps_together(made, PATIENTS) and keeps_together(made, sessions)
+
+
+@pytest.mark.parametrize("names", [("patient_id", "doctor_id"), ("doctor_id", "patient_id")])
+def test_of_crossed_ids_the_one_that_the_target_follows_groups_the_rows(names):
+    ids = dict(sorted(zip(names, (PATIENTS, np.arange(ROWS) % 17), strict=True)))
+    result = memorised(VISITS.assign(**ids))
+    assert is_chance(result) and f"same {names[0]!r} stay on one side" in result.notes[0]
+    assert f"same {names[1]!r} were not kept together, since they cut across {names[0]!r}" in result.verdict
+
+
+@pytest.mark.parametrize(("count", "cv"), [(2, None), (4, None), (4, 5), (12, 13)])
+def test_each_of_a_few_subjects_is_a_fold(count, cv):
+    result = memorised(VISITS.assign(subject_id=PATIENTS % count), cv=cv)
+    assert is_chance(result) and f"{count} folds, one for each group" in result.method[0]
+    assert "too high" not in result.verdict
+
+
+def test_a_subject_with_most_of_the_rows_is_kept_whole():
+    subjects = np.maximum(PATIENTS, 70)
+    assert keeps_together(design_of(VISITS.assign(patient_id=subjects)).folds, subjects)
+
+
+def test_one_subject_for_each_class_is_refused():
+    frame = VISITS.assign(subject_id=VISITS["y"] + 1)
+    with pytest.raises(ValueError, match=r"a single 'subject_id'.*--drop"):
+        design_of(frame)
+    assert not design_of(frame, subject_id="drop").grouping.cautions
+    assert memorised(frame, test=frame[:30]).test_rows == 30
+
+
+@pytest.mark.parametrize("ids", [{"patient_id": np.maximum(PATIENTS, 95)}, {"site_id": PATIENTS % 2}])
+def test_ids_that_cannot_group_the_rows_are_named_in_the_verdict(ids):
+    result = memorised(noise().assign(**ids))
     assert all(word in result.verdict for word in (*ids, "--group"))
-    assert f"{cv} stratified folds" in result.method[0]
+    assert "3 stratified folds" in result.method[0]
+
+
+@pytest.mark.parametrize("extra", [{}, {"tree": PATIENTS}, {"site": list("xyz") * 100, "gaps": np.nan}])
+def test_near_copies_stay_on_one_side(extra):
+    frame = COPIES.assign(**extra)
+    frame[list("abcd")] += noise(seed=1)[list("abcd")] / 50
+    design = design_of(frame)
+    assert keeps_together(design.folds, PATIENTS) and "near copies" in design.grouping.notes[0]
+    assert is_chance(memorised(frame))
+
+
+CLUSTERED = {
+    "a few tight clusters": lambda r: r.normal(size=(8, 5))[r.integers(8, size=400)],
+    "small clusters, but few": lambda r: np.repeat(r.normal(size=(12, 5)), 8, axis=0),
+    "many large clusters": lambda r: np.repeat(r.normal(size=(30, 5)), 25, axis=0),
+    "loose clusters": lambda r: np.repeat(r.normal(size=(80, 5)), 5, axis=0) + r.normal(size=(400, 5)) / 2,
+    "measured settings": lambda r: np.tile(np.indices((5, 5, 5)).reshape(3, -1).T, (3, 1)),
+    "a curve": lambda r: 1e4 * r.random((400, 1)) ** [1, 2, 3],
+    "heavy tails": lambda r: r.standard_cauchy((400, 3)),
+    "a walk": lambda r: r.normal(size=(400, 3)).cumsum(axis=0),
+}
+
+
+@pytest.mark.parametrize("kind", CLUSTERED)
+def test_clusters_are_no_near_copies(kind):
+    for random in map(np.random.default_rng, range(4)):
+        x = CLUSTERED[kind](random)
+        assert find_near_copies(data_of(x + random.normal(size=x.shape) / 100, np.arange(len(x)) % 2)) is None
 
 
 def test_an_id_of_the_class_does_not_hide_each_class_from_training():
-    design = design_of(VISITS.assign(y=PATIENTS % 12, species_id=PATIENTS % 12))
+    design = design_of(noise().assign(y=PATIENTS % 12, species_id=PATIENTS % 12))
     assert design.grouping.groups is None and "species_id" in design.grouping.cautions[0]
 
 
-def test_copies_that_are_too_few_for_the_folds_are_named_in_the_verdict():
-    assert "copies were not kept together" in memorised(COPIES[PATIENTS < 12], cv=13).verdict
+def test_a_few_sets_of_copies_make_fewer_folds():
+    assert "12 folds, one for each group" in memorised(COPIES[PATIENTS < 12], cv=13).method[0]
 
 
 def test_drop_stops_a_column_from_grouping(run):
     frame = VISITS.assign(patient_id=PATIENTS, doctor_id=np.arange(ROWS) % 17)
     assert "same 'patient_id' stay on one side" in notes(ran := run(frame, "--drop", "doctor_id"))
     assert "doctor_id" not in json.loads(ran.stdout)["verdict"]
-    assert design_of(frame, patient_id="drop", doctor_id="drop").grouping == grouping.Grouping()
+    assert design_of(noise().assign(patient_id=PATIENTS), patient_id="drop").grouping == grouping.Grouping()
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -254,7 +317,7 @@ def test_a_chosen_split_is_obeyed_and_remarked_on():
 
 def test_a_cache_entry_is_not_reused_for_other_folds(tmp_path):
     frame = VISITS.assign(patient_id=PATIENTS)
-    assert memorised(frame, kinds={"patient_id": "drop"}, cache=tmp_path).results[0].score > 0.85
+    assert memorised(frame, cv=model_selection.KFold(3), cache=tmp_path).results[0].score > 0.85
     assert is_chance(memorised(frame, cache=tmp_path))
 
 
@@ -348,6 +411,65 @@ def test_the_order_of_dates_in_any_form(write, monkeypatch):
     assert disorder(written) == disorder(written.mask(written.index % 9 == 0)) == ""
     assert disorder(written[::-1]).endswith("'date' (the newest come first)")
     assert disorder(pd.concat([written[40:], written[:40]])).endswith("'date'")
+
+
+def walks(seed=0):
+    """Unrelated random walks, of which one is the target."""
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(ROWS, 5)).cumsum(0), columns=list("abcdy"))
+
+
+def blocks_of(design, days):
+    """How many stretches of time the test rows make up, over all the folds."""
+    fold_of = np.empty(ROWS, int)
+    for number, fold in enumerate(design.folds):
+        fold_of[fold.test] = number
+    return 1 + np.count_nonzero(np.diff(fold_of[np.argsort(np.asarray(days), kind="stable")]))
+
+
+def test_unrelated_dated_walks_show_no_skill():
+    frame, nearest = walks().assign(date=DAYS), lambda f: KNeighborsRegressor(1)
+    result = memorised(frame, model=nearest, cv=5)
+    assert result.results[0].score < 0 and "block of time" in result.notes[0]
+    assert memorised(frame, model=nearest, kinds={"date": "drop"}).results[0].score > 0.7
+    np.testing.assert_equal(design_of(frame, date="drop").folds, design_of(walks()).folds)
+
+
+@pytest.mark.parametrize(
+    ("days", "layout"),
+    [
+        (DAYS, lambda frame: frame.assign(date=DAYS.dt.strftime("%d/%m/%Y").mask(DAYS.index % 9 == 4))),
+        (DAYS[::-1], lambda frame: frame.assign(date=DAYS[::-1].to_numpy())),
+        (DAYS, lambda frame: frame.set_index(pd.DatetimeIndex(DAYS))),
+        (DAYS, lambda frame: frame.set_index(pd.period_range("2000", periods=ROWS, freq="M"))),
+        (DAYS, lambda frame: frame.assign(born=SHUFFLED, date=DAYS, y=frame["y"] > frame["y"].median())),
+        (DAYS, lambda frame: frame.assign(date=DAYS[DAYS.index // 30].to_numpy())),
+        (DAYS, lambda frame: frame.assign(date=DAYS, order_id=DAYS.index // 3)),
+        (DAYS[DAYS.index % 100], lambda frame: frame.assign(date=DAYS[DAYS.index % 100].to_numpy())),
+    ],
+    ids=["text", "newest first", "index", "periods", "classes", "few dates", "brief ids", "three series"],
+)
+def test_a_series_is_cut_into_blocks_of_time(days, layout):
+    design = design_of(layout(walks()))
+    assert blocks_of(design, days) == len(design.folds) == 5 and not design.grouping.cautions
+
+
+@pytest.mark.parametrize("by_time", [True, False])
+def test_where_ids_cut_across_time_the_target_decides(by_time):
+    shops, day = np.arange(ROWS) % 3, np.arange(ROWS) // 3
+    y = walks()["y"].to_numpy()[day] + noise()["a"] / 10 + (0 if by_time else 9 * shops)
+    design = design_of(noise().assign(date=DAYS[day].to_numpy(), account_id=shops, y=y))
+    assert keeps_together(design.folds, day // 20 if by_time else shops)
+    assert "cut across" in design.grouping.cautions[0]
+
+
+def test_dates_change_no_fold_unless_the_target_follows_their_order():
+    for seed in range(5):
+        frame = noise(seed=seed)
+        for y in (frame["y"], frame["a"] ** 3, frame["a"] > 2.2):
+            assert design_of(frame.assign(y=y, date=DAYS)).grouping == grouping.Grouping()
+    assert design_of(SORTED.assign(date=SHUFFLED, saved=DAYS[0])).grouping == grouping.Grouping()
+    visits = VISITS.assign(patient_id=PATIENTS).sort_values("patient_id")
+    np.testing.assert_equal(design_of(visits.assign(date=DAYS.to_numpy())).folds, design_of(visits).folds)
 
 
 def test_ordered_needs_the_order_of_one_date_column(run):

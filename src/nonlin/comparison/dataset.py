@@ -201,7 +201,7 @@ def from_arrays(
         raise TypeError("images have no columns: give y and groups as arrays, and leave kinds out")
     table = as_table(X) if images is None else without_columns(len(images))
     header = list(table.frame.columns)  # New rows are like X, without the columns that are attached next.
-    for level in _identifying_levels(X):
+    for level in _telling_levels(X):
         attach(table, level, "index")
     chosen = {table.find(name, "kind"): kind for name, kind in (kinds or {}).items()}
     if not table.named:
@@ -216,13 +216,19 @@ def from_arrays(
     return replace(data, schema=replace(data.schema, header=header))
 
 
-def _identifying_levels(X: Any) -> list[pd.Series]:
-    """The levels of a data frame's index that hold a repeating id, as after `set_index("patient_id")`."""
+def _telling_levels(X: Any) -> list[pd.Series]:
+    """The levels of a data frame's index that hold dates or a repeating id, as after `set_index`."""
     if not isinstance(X, pd.DataFrame):
         return []
-    named = [level for level, name in enumerate(X.index.names) if name and name not in X.columns]
-    levels = (X.index.get_level_values(level).to_series() for level in named)
-    return [level for level in levels if not level.is_unique and identifiers.identifies(Cells(level))]
+    others = [level for level, name in enumerate(X.index.names) if name is None or name not in X.columns]
+    indexes = (X.index.get_level_values(level) for level in others)
+    levels = [(one.to_timestamp() if isinstance(one, pd.PeriodIndex) else one).to_series() for one in indexes]
+    return [
+        level
+        for level in levels
+        if columns.holds_dates(Cells(level.iloc[:200]))
+        or (level.name and not level.is_unique and identifiers.identifies(Cells(level)))
+    ]
 
 
 def without_columns(rows: int) -> Table:

@@ -71,6 +71,7 @@ def compare(
         of the true and the predicted values, or a scikit-learn scorer.
     cv: a number of folds, a scikit-learn splitter, or pairs of training and test indices. With a number,
         copies of a row stay on one side of every split, and so do rows that share an id such as patient_id.
+        A dated series is cut into blocks of time.
     test, seeds: in place of cv, a fixed test set as (X, y), and how often to repeat training.
     groups: rows that share a value stay on one side of every split.
     kinds: "number", "category" or "drop" by column, where the inferred kind is wrong.

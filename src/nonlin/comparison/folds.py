@@ -47,7 +47,7 @@ class Splitting(NamedTuple):
 def over_seeds(data: Dataset, count: int, seed: int) -> tuple[list[Fold], Splitting]:
     """Repeats on a fixed test set. Each has its own validation rows, initial weights and batches."""
     train, test = np.split(np.arange(len(data.y)), [data.rows])
-    found = grouping.automatic(data, 1) if data.groups is None else Grouping()
+    found = grouping.automatic(data, round(1 / VALIDATION_SHARE)) if data.groups is None else Grouping()
     resamples = min(_RESAMPLES, len(test))
     folds = [
         Fold(train, test, *_inner_split(data, found.groups, train, test, False, own), own, resamples)
@@ -130,12 +130,13 @@ def _shuffled_splits(
 ) -> tuple[list[tuple[Rows, Rows]], str]:
     groups = data.groups if automatic is None else automatic
     units, unit = (len(data.y), "rows") if groups is None else (len(np.unique(groups)), "groups")
-    if units < 3:
+    if units < 3 and automatic is None:
         raise ValueError(
             f"too few groups: there are {units}, and training, validation and test need one each"
         )
     repeats = 2 if count is None and len(data.y) < _LARGE and units > 5 else 1
-    count = min(_usual_count(data), units) if count is None else int(count)
+    wanted = _usual_count(data) if count is None else int(count)
+    count = wanted if automatic is None and count is not None else min(wanted, units)
     if not 2 <= count <= units:
         raise ValueError(f"the number of folds must be from 2 to the number of {unit}, {units}, not {count}")
     stratified = data.groups is None and bool(data.classes) and np.bincount(data.y).max() >= count
@@ -151,6 +152,8 @@ def _shuffled_splits(
 
     splits = [split for _ in range(repeats) for split in splitter().split(data.features, data.y, data.groups)]
     manner = "stratified " * bool(stratified) + "grouped " * (groups is not None)
+    if automatic is not None and count == units:
+        return splits, f"{count} folds, one for each group"
     return splits, f"{count} {manner}folds" + (", drawn twice" if repeats == 2 else "")
 
 

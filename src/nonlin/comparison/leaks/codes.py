@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 Codes = NDArray[np.intp]  # For each row a number from 0, which equal rows share.
 
@@ -24,6 +26,13 @@ def joint(columns: Iterable[NDArray[Any]]) -> Codes:
             break
         rows = codes_of(rows * len(rows) + codes_of(column))
     return rows
+
+
+def linked(first: Codes, second: Codes) -> Codes:
+    """Codes for the smallest sets of rows that keep both kinds whole."""
+    size = 2 * len(first)
+    links = sparse.coo_array((np.ones(len(first)), (first, len(first) + second)), (size, size))
+    return codes_of(connected_components(links, directed=False)[1][first])
 
 
 def firsts(codes: Codes) -> Codes:
