@@ -340,6 +340,27 @@ def test_sorted_noise_scores_as_chance_unless_the_row_number_is_asked_for():
     assert memorised(frame, model=tree, kinds={"Order": "number"}).results[0].score > 0.95
 
 
+@pytest.mark.parametrize("options", [{}, {"model": lambda f: DecisionTreeClassifier(random_state=0)}])
+@pytest.mark.parametrize("order", [np.arange(ROWS), np.random.default_rng(0).permutation(ROWS)])
+def test_an_arrays_counter_is_left_out_and_the_model_takes_the_whole_array(options, order):
+    X, y = (
+        np.insert(SORTED[list("abcd")].to_numpy(), 1, 1 + np.arange(ROWS), axis=1)[order],
+        SORTED["y"][order],
+    )
+    result = quick(X, y, "relu", **options)
+    assert is_chance(result) and result.left_out == {"column 2": "identifier"} and len(result.columns) == 4
+    model, renumbered = result.fit_best(), X.copy()
+    renumbered[:, 1] = X[::-1, 1]
+    np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(renumbered))
+    assert model.encoding.transform(X).shape[1] == (5 if options else 4)
+
+
+def test_an_array_keeps_a_counter_that_is_asked_for_or_alone_and_a_grids_coordinates():
+    X, y = np.column_stack([np.arange(ROWS), SORTED["a"]]), SORTED["y"]
+    assert not data_of(X, y, **{"column 1": "number"}).left_out and not data_of(X[:, :1], y).left_out
+    assert not data_of(np.indices((10, 30)).reshape(2, -1).T, y).left_out
+
+
 @pytest.mark.parametrize(
     ("name", "values"),
     [("mass", GAPPED), ("bid", -GAPPED), ("paid", GAPPED), ("Order", GAPPED / 7), ("Order", GAPPED // 20)],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,6 +62,11 @@ class Dataset:
         return np.array([feature.kind == CATEGORY for feature in self.schema.features], bool)
 
     @property
+    def blanked(self) -> NDArray[np.bool_]:
+        """Which features were left out, and only keep a place in the input of a user's own model."""
+        return np.array([feature.name in self.left_out for feature in self.schema.features], bool)
+
+    @property
     def rows(self) -> int:
         """How many there are, besides a fixed test set."""
         return len(self.y) - self.test_rows
@@ -76,11 +81,13 @@ def from_table(
     kinds: Mapping[str, str] | None = None,
     decimal: str | None = None,
     keep_order: bool = False,
+    blanked: Collection[str] = (),
     images: Images | None = None,
 ) -> Dataset:
     """`target`, `group` and the keys of `kinds` are the table's own names for its columns.
 
     With `images`, those are the features, and the table has only their targets and groups.
+    The `blanked` columns are left out, but keep their places among the features.
     """
     kinds = dict(kinds or {})
     if task not in (None, CLASSIFICATION, REGRESSION):
@@ -126,7 +133,9 @@ def from_table(
         if name not in kinds:
             left_out[name] = "identifier"
             del used[name]
-    notes.append(identifiers.on_sorted_columns(used, y, task == CLASSIFICATION))
+    left_out |= dict.fromkeys(blanked, "identifier")
+    informative = {name: column for name, column in used.items() if name not in blanked}
+    notes.append(identifiers.on_sorted_columns(informative, y, task == CLASSIFICATION))
     if not used and images is None:
         reasons = ", ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:6])
         raise ValueError(f"no column is left to learn from{f' ({reasons})' if reasons else ''}")
@@ -147,7 +156,7 @@ def from_table(
         None if images is None else images.shape[1:],
     )
     features = (
-        np.column_stack([used[n].values for n in ordered])
+        np.column_stack([np.zeros(len(kept)) if n in blanked else used[n].values for n in ordered])
         if images is None
         else replace(images, positions=kept)
     )
@@ -160,7 +169,7 @@ def from_table(
         groups,
         task,
         schema,
-        {name: column.kind for name, column in used.items()},
+        {name: column.kind for name, column in informative.items()},
         kept,
         left_out,
         [note for note in notes if note],
@@ -195,7 +204,7 @@ def from_arrays(
     own_model: bool,
     channel_axis: int | None = 1,
 ) -> Dataset:
-    """A user's own model gets a plain array's columns as they are: all of them, in order."""
+    """A user's own model gets a plain array's columns in their order, and all of them, but a counter as 0."""
     images = Images.of(X, channel_axis) if are_images(X) else None
     if images is not None and (kinds or isinstance(y, str) or isinstance(groups, str)):
         raise TypeError("images have no columns: give y and groups as arrays, and leave kinds out")
@@ -204,14 +213,26 @@ def from_arrays(
     for level in _telling_levels(X):
         attach(table, level, "index")
     chosen = {table.find(name, "kind"): kind for name, kind in (kinds or {}).items()}
+    counters = []
     if not table.named:
-        # An array's maker has chosen its columns, so one that counts upwards is not an identifier.
+        # An array's maker has chosen its columns, so only an exact counter among others is an identifier.
         numeric = table.frame.select_dtypes("number")
-        chosen = {name: NUMBER for name in numeric if own_model or numeric[name].nunique() > 1} | chosen
+        varying = [name for name in table.frame if name not in numeric or numeric[name].nunique() > 1]
+        counters = [name for name in numeric if name not in chosen and identifiers.is_counter(numeric[name])]
+        counters = counters if len(counters) < len(varying) else []
+        wanted = [name for name in numeric if own_model or (name in varying and name not in counters)]
+        chosen = dict.fromkeys(wanted, NUMBER) | chosen
     target = attach(table, y, "y")
     group = None if groups is None else attach(table, groups, "groups")
     data = from_table(
-        table, target, group=group, task=task, kinds=chosen, keep_order=own_model, images=images
+        table,
+        target,
+        group=group,
+        task=task,
+        kinds=chosen,
+        keep_order=own_model,
+        blanked=counters if own_model else (),
+        images=images,
     )
     return replace(data, schema=replace(data.schema, header=header))
 

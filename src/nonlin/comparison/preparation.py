@@ -89,6 +89,9 @@ class Preparation:
             return cls(Scaling.of(by_channel), [], target, axis)
         table, categorical = data.features[rows], data.categorical
         numbers = Scaling([], []) if categorical.all() else Scaling.of([table[:, ~categorical]])
+        # An infinite spread turns any number into 0, in new rows too.
+        spreads = np.where(data.blanked[~categorical], np.inf, numbers.spreads)
+        numbers = Scaling(numbers.centres, spreads.tolist())
         columns = zip(table.T, categorical, strict=True)
         encoders = [OneHot.of(codes) if is_category else None for codes, is_category in columns]
         return cls(numbers, encoders, target)

@@ -96,6 +96,14 @@ def row_numbers(used: Mapping[str, Column], header: list[str]) -> list[str]:
     return [name for name in named if numbers_rows(used[name])]
 
 
+def is_counter(values: pd.Series) -> bool:
+    """Whether they are consecutive whole numbers, in any order: a shuffle leaves the leak as it is."""
+    ordered = np.sort(values.to_numpy(float))
+    return bool(
+        len(ordered) > FEW_LEVELS and ordered[0].is_integer() and np.all(ordered[1:] == ordered[:-1] + 1)
+    )
+
+
 def on_sorted_columns(used: Mapping[str, Column], y: NDArray[Any], has_classes: bool) -> str:
     """A note on the numbers that follow the rows' order, if the target does too."""
     if has_classes:
