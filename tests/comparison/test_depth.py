@@ -40,7 +40,7 @@ def test_a_pytorch_network_is_drawn_again():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"init": "he"}, "takes glorot, gain, orthogonal, siren"),
+        ({"init": "he"}, "takes auto, glorot, gain, orthogonal, siren"),
         ({"init": "gain", "network": lambda make: make()}, "takes orthogonal"),
         ({"init": "gain", "param_grid": {"init": ["siren"]}}, "leave one out"),
         ({"init": "gain", "model": lambda f: DummyClassifier()}, "not a model's"),

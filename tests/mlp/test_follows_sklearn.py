@@ -56,7 +56,7 @@ def test_signatures(name):
         return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
     ours, theirs = getattr(nonlin.sklearn, name), getattr(neural_network, name)
-    assert described(ours) == [*described(theirs), ("init", inspect.Parameter.KEYWORD_ONLY, "glorot")]
+    assert described(ours) == [*described(theirs), ("init", inspect.Parameter.KEYWORD_ONLY, "auto")]
     for method in (name for name in dir(theirs) if not name.startswith("_")):
         assert described(getattr(ours(), method)) == described(getattr(theirs(), method)), method
 

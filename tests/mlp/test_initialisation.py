@@ -44,6 +44,21 @@ def test_no_hidden_layer(init):
     assert untrained("relu", init, ()).coefs_[0].std() > 0
 
 
+@pytest.mark.parametrize(
+    ("activation", "hidden", "schemes"),
+    [
+        ("sine", (8, 8), ["siren"] * 3),
+        ("sigmoid", (8, 8), ["glorot"] * 3),
+        (["sine", "relu"], (8, 8), ["siren", "glorot", "glorot"]),
+        ("sine", (), ["glorot"]),
+    ],
+)
+def test_the_default_is_siren_for_sine_alone(activation, hidden, schemes):
+    default = untrained(activation, MLPRegressor().init, hidden)
+    for layer, scheme in enumerate(schemes):
+        assert_allclose(default.coefs_[layer], untrained(activation, scheme, hidden).coefs_[layer], rtol=0)
+
+
 def test_a_sine_network_needs_its_own_scheme():
     positions = np.random.default_rng(0).uniform(-1, 1, (2000, 2)).astype(np.float32)
     picture = np.sin(9 * positions[:, 0]) * np.cos(7 * positions[:, 1])

@@ -73,7 +73,7 @@ def compare(
     steps: Annotated[int | None, _option(_EXPERIMENT, "Training steps for each network.", "N")] = None,
     init: Annotated[
         str | None,
-        _option(_EXPERIMENT, "Initial weights: glorot (default), gain, orthogonal or siren.", "NAME"),
+        _option(_EXPERIMENT, "Initial weights: auto (default), glorot, gain, orthogonal or siren.", "NAME"),
     ] = None,
     seed: Annotated[int, _option(_EXPERIMENT, "For folds, weights and batches. Default: 0.", "N")] = 0,
     references: Annotated[

@@ -48,7 +48,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     one for each hidden layer; after fitting, `activations_` has each layer's Activation, with
     any parameters that it has learned, and `network_` is the whole `nonlin.Network`. `init` is "glorot"
     (scikit-learn's initial weights), "gain", "orthogonal" (for deep networks, with an activation such as
-    "tanh:depth=50") or "siren". A run that diverges raises `DivergenceError`.
+    "tanh:depth=50") or "siren". The default, "auto", is "siren" for a layer of sine and "glorot" for any
+    other. A run that diverges raises `DivergenceError`.
     """
 
     loss = "log_loss"

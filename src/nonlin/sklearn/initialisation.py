@@ -21,7 +21,12 @@ def initialise(
             coef[...] = _orthogonal(len(coef), len(intercept), random_state) * _gain_of(below)
             intercept[...] = 0
             continue
-        bounds = _SCHEMES[scheme](len(coef), len(intercept), below, activations[layer])
+        own = activations[layer]
+        # With scikit-learn's weights, sine's w0 of 30 turns each layer's output into noise.
+        is_sine = len(activations) > 1 and own.name == "sine" and "w0" in own.params
+        bounds = _SCHEMES["siren" if scheme == "auto" and is_sine else scheme](
+            len(coef), len(intercept), below, own
+        )
         for part, bound in zip((coef, intercept), bounds, strict=True):
             part[...] = random_state.uniform(-bound, bound, part.shape)
 
@@ -67,4 +72,4 @@ def _gain_of(activation: Activation | None) -> float:
     return activation.gain(**means)  # type: ignore[attr-defined,no-any-return]
 
 
-_SCHEMES = {"glorot": _glorot, "gain": _gain, "siren": _siren}
+_SCHEMES = {"auto": _glorot, "glorot": _glorot, "gain": _gain, "siren": _siren}

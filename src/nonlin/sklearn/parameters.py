@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from nonlin.function import Activation
 
-SCHEMES = ("glorot", "gain", "orthogonal", "siren")
+SCHEMES = ("auto", "glorot", "gain", "orthogonal", "siren")
 
 
 @dataclass(eq=False, repr=False)
@@ -41,7 +41,7 @@ class Parameters:
     epsilon: float = 1e-8
     n_iter_no_change: float = 10
     max_fun: int = 15000
-    init: str = "glorot"
+    init: str = "auto"
 
 
 _Rule = tuple[str, Callable[[Any], Any]]
