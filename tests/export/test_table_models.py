@@ -1,7 +1,9 @@
 """Table models as ONNX, run by ONNX Runtime."""
 
 import json
+import unicodedata
 import warnings
+from functools import partial
 
 import numpy as np
 import onnx
@@ -78,6 +80,53 @@ def test_it_agrees_with_predict_on_gaps_and_unseen_categories(y):
     classes = [json.loads(entry.value) for entry in exported.metadata_props]
     assert classes == ([model.classes_.tolist()] if hasattr(model, "classes_") else [])
     assert run(exported, X[:0])["prediction"].shape == (0,)
+
+
+def test_it_takes_the_same_spellings_for_a_label_as_predict():
+    labels = [
+        "Male",
+        "Forêt noire",
+        "Straße",
+        "ΟΔΌΣ",
+        "AA",
+        "Aa",
+        "a+b (c)",
+        "etc.",
+        "3",
+        "1.5",
+        "True",
+        None,
+    ]
+    rows = pd.DataFrame({"label": np.array(labels, object)[ROW % 12]})
+    model = quick(rows, ROW % 3, "tanh", cv=2).fit_best()
+    changes = [str, str.lower, str.upper, str.swapcase, " {}\t".format, "{}.".format, "{}s".format]
+    changes += [lambda text: text.replace(" ", "\N{NO-BREAK SPACE} "), partial(unicodedata.normalize, "NFD")]
+    texts = [change(label) for label in labels[:-1] for change in changes]
+    texts += [
+        "etc",
+        "3.0",
+        "+3",
+        "03",
+        "1,5",
+        "1.50",
+        "1",
+        "aab (c)",
+        "NA",
+        " null ",
+        "?",
+        "\\N",
+        " ",
+        "None",
+    ]
+    check_agrees(model, pd.DataFrame({"label": texts}))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_level_equals_its_float32_copy(dtype):
+    levels = np.array([0.1, 2, 7.3])
+    rows = pd.DataFrame({"dose": levels.astype(dtype)[ROW % 3]})
+    model = quick(rows, ROW % 3, "tanh", cv=2, kinds={"dose": "category"}).fit_best()
+    check_agrees(model, pd.DataFrame({"dose": [*levels, *levels.astype(np.float32).tolist(), 0.1001]}))
 
 
 @pytest.mark.parametrize("name", stored.TARGETS)

@@ -12,7 +12,7 @@ from nonlin.comparison.models.predictor import Encoding
 from nonlin.comparison.preparation import FARTHEST, MISSING, OneHot, Scaling
 from nonlin.comparison.schema import Feature, Schema
 from nonlin.comparison.tables.cells import quoted
-from nonlin.comparison.tables.labels import as_plain_numbers
+from nonlin.comparison.tables.labels import GAP_PATTERN, as_plain_numbers, patterns_of
 from nonlin.function.export import dtype_of, write_layers
 from nonlin.network import Network
 
@@ -83,18 +83,39 @@ def _one_hot(
     writer: Any, column: str, feature: Feature, one_hot: OneHot, values: Mapping[str, float] | None
 ) -> list[str]:
     """As `OneHot.apply`. With `values`, the column holds those numbers, and not the labels' text."""
-    cells = {code: values[label] if values else label for label, code in feature.codes.items()}
-    cells[MISSING] = np.nan if values else ""
-    levels = writer.constant([cells[code] for code in one_hot.levels], np.float64 if values else object)
-    hot = writer.node("Equal", column, levels)
-    if values and MISSING in one_hot.levels:  # NaN equals nothing.
-        place = writer.constant(np.equal(one_hot.levels, MISSING), bool)
-        hot = writer.node("Or", hot, writer.node("And", writer.node("IsNaN", column), place))
+    labels = {code: label for label, code in feature.codes.items()}
+    if values:
+        hot = _equal_numbers(
+            writer, column, [values.get(labels.get(code, ""), np.nan) for code in one_hot.levels]
+        )
+    else:
+        patterns = patterns_of(feature.codes)
+        wanted = [GAP_PATTERN if code == MISSING else patterns[labels[code]] for code in one_hot.levels]
+        matches = [writer.node("RegexFullMatch", column, pattern=pattern) for pattern in wanted]
+        hot = writer.node("Concat", *matches, axis=1)
     hot = writer.cast(hot, writer.dtype)
     if not one_hot.pooled:
         return [hot]
     known = writer.node("ReduceSum", hot, writer.constant([1], np.int64))
     return [hot, writer.node("Sub", writer.constant(1), known)]
+
+
+def _equal_numbers(writer: Any, column: str, levels: list[float]) -> str:
+    """As in `Matcher`, a fraction equals its float32 copy. NaN stands for the level of gaps."""
+    exact = np.array(levels)
+    hot = writer.node("Equal", column, writer.constant(exact, np.float64))
+    if np.isnan(exact).any():  # NaN equals nothing.
+        gaps = writer.node("And", writer.node("IsNaN", column), writer.constant(np.isnan(exact), bool))
+        hot = writer.node("Or", hot, gaps)
+    with np.errstate(over="ignore"):
+        copies = exact.astype(np.float32)
+    has_twin = (copies != np.floor(copies)) & (np.sum(copies[:, None] == copies, axis=1) == 1)
+    if has_twin.any():
+        rounded = writer.cast(writer.cast(column, np.float32), np.float64)
+        for cell, level in ((column, copies), (rounded, exact)):
+            twins = writer.constant(np.where(has_twin, level, np.nan), np.float64)
+            hot = writer.node("Or", hot, writer.node("Equal", cell, twins))
+    return str(hot)
 
 
 def _in_units(writer: Any, y: str, target: Scaling) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "?", "\\n"})
+GAPS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "?", "\\n"})
 # Among labels these may be labels, so they mean "missing" only among numbers.
 PLACEHOLDERS = frozenset({"None", ".", "-", "--", "\N{EM DASH}"})
 
@@ -66,7 +66,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def is_missing(cell: Any) -> bool:
-    return text(cell).lower() in _MISSING
+    return text(cell).lower() in GAPS
 
 
 def is_date(cell: Any) -> bool:

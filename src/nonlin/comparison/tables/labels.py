@@ -1,6 +1,7 @@
 """Decides when two cells are the same label."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -13,6 +14,8 @@ from nonlin.comparison.tables.numbers import Cells
 _NUMERAL = re.compile(r"[-+]?[\d.,' ]+(?:[eE][-+]\d+)?", re.ASCII)
 _LEADING_ZERO = re.compile(r"[-+]?0\d")
 _PADDED_FRACTION = re.compile(r"[^eE]*0")
+_SPACE = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]"  # Regex engines disagree about \s.
+GAP_PATTERN = f"(?i){_SPACE}*(?:{'|'.join(map(re.escape, sorted(cells.GAPS)))}){_SPACE}*"
 
 
 def without_slips(label: str) -> str:
@@ -93,6 +96,28 @@ class Matcher:
         copy = _rounded(value, np.float32)
         others = (label for label in self._by_float32.get(copy, ()) if self._numbers[label] != value)
         return [label for label in others if copy in (value, self._numbers[label])]
+
+
+def patterns_of(labels: Collection[str]) -> dict[str, str]:
+    """For each label, a regular expression for the texts that `Matcher` takes for it. It needs no locale."""
+    patterns = {}
+    for key, alike in _grouped(labels, _loosely).items():
+        if alike[1:]:  # Codes such as AA and Aa stay apart.
+            patterns |= {label: _pattern([label]) for label in alike}
+            continue
+        forms = [key + end for end in ("", ".", ".0", ",0", ".00", ",00")] + [key.replace(".", ",")]
+        forms += [*alike, f"+{key}", "true", "false"]
+        same = {form.casefold() for form in forms if _loosely(form) == key and not cells.is_missing(form)}
+        same |= {form.replace("ss", "ß") for form in same} | {alike[0]}
+        patterns[alike[0]] = f"(?i){_pattern(sorted(same))}"
+    return patterns
+
+
+def _pattern(texts: list[str]) -> str:
+    """Any of the texts, with any spacing, and with accents as part of their letters or after them."""
+    forms = dict.fromkeys(unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD"))
+    spaced = (f"{_SPACE}+".join(map(re.escape, form.split(" "))) for form in forms)
+    return f"{_SPACE}*(?:{'|'.join(spaced)}){_SPACE}*"
 
 
 def _is_long(cell: Any) -> bool:
