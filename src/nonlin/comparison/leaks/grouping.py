@@ -68,7 +68,8 @@ def _by_identifiers(data: Dataset, identifiers: Sequence[Identifier]) -> Groupin
                 f"{one.codes.max() + 1}, leave that column out with --drop, or kinds in Python"
             )
     able = [one for one in unused if _can_split(data, one.codes)]
-    groups, kept, crossing = None, [], []
+    kept: list[str] = []
+    groups, crossing = None, []
     for one in sorted(able, key=lambda one: -dependence.explained(data, one.codes)):
         if (joined := _joined(data, groups, one.codes)) is None:
             crossing.append(one.name)

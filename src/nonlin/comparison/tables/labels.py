@@ -100,7 +100,7 @@ class Matcher:
 
 def patterns_of(labels: Collection[str]) -> dict[str, str]:
     """For each label, a regular expression for the texts that `Matcher` takes for it. It needs no locale."""
-    patterns = {}
+    patterns: dict[str, str] = {}
     for key, alike in _grouped(labels, _loosely).items():
         if alike[1:]:  # Codes such as AA and Aa stay apart.
             patterns |= {label: _pattern([label]) for label in alike}
