@@ -39,8 +39,18 @@ def _mean(values):
     return values.sum(-1, keepdims=True) / values.shape[-1]
 
 
+def _stepped(values, function, slope):
+    """The function, where the imaginary parts are tiny. Wine has no complex roots or exponentials."""
+    y = function(values.real)
+    return y + 1j * values.imag * slope(y) if np.iscomplexobj(values) else y
+
+
+def _inverse_root(values):
+    return _stepped(values, lambda real: real**-0.5, lambda y: -(y**3) / 2)
+
+
 def _unit(values, eps):
-    return values * (_mean(values * values) + eps) ** -0.5
+    return values * _inverse_root(_mean(values * values) + eps)
 
 
 def _poly_norm(x, w1, w2, w3, bias, eps):
@@ -49,11 +59,12 @@ def _poly_norm(x, w1, w2, w3, bias, eps):
 
 def _squash(x):
     square = _mean(x * x) * x.shape[-1]
-    return square / (1 + square) * x / square**0.5
+    return square / (1 + square) * x * _inverse_root(square)
 
 
 def _softmax(x, tau):
-    return np.exp(x / tau) / (_mean(np.exp(x / tau)) * x.shape[-1])
+    weights = _stepped(x / tau, np.exp, lambda y: y)
+    return weights / (_mean(weights) * x.shape[-1])
 
 
 @dataclass(frozen=True)
