@@ -23,6 +23,7 @@ TEST_PACKAGES = [
     "psutil",
     "pytest-xdist",
     "scipy",
+    "sympy",
     "xarray",
 ]
 TESTS = [
