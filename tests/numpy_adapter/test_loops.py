@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import nonlin
+from tests.support.catalogue import names_of
 
 DTYPES = (np.float32, np.float64, ml_dtypes.bfloat16)
 LENGTHS = (3, 8, 9, 15, 16, 20, 31, 32, 33, 49, 64, 71, 99, 100, 131)
@@ -125,3 +126,16 @@ def test_a_gradient_for_a_number_is_a_scalar_wherever_it_stands():
     for _ in range(2):
         results = nonlin.swish.gated_backward(x, x, x, beta=2.0, wrt=("gate", "beta", "up"))
         assert [type(result) for result in results] == [np.ndarray, np.float32, np.ndarray]
+
+
+@pytest.mark.parametrize("name", sorted({*names_of("rowwise"), "cross_entropy"} - {"gumbel_softmax"}))
+def test_a_row_that_is_one_number_broadcast(name):
+    """Its reductions are worked out before any loop runs."""
+    function, labels = getattr(nonlin, name), (0,) * (name == "cross_entropy")
+    for length in 1, 3, 100:
+        x = np.broadcast_to(np.arange(-50.0, 50, 5)[:, None], (20, length))
+        y = function(x.copy(), *labels)
+        np.testing.assert_allclose(function(x, *labels), y, rtol=1e-13)
+        for grad in draws(y.shape, float), np.broadcast_to(2.0, y.shape):
+            expected = function.backward(grad.copy(), x.copy(), *labels)
+            np.testing.assert_allclose(function.backward(grad, x, *labels), expected, atol=1e-13)

@@ -41,18 +41,6 @@ def test_sparsemax_is_the_projection_onto_the_simplex(length, spread, axis, seed
     np.testing.assert_allclose(y, np.maximum(centred - level, 0), atol=1e-14)
 
 
-@pytest.mark.parametrize("length", [3, 100])
-def test_a_row_that_is_one_number_broadcast(length):
-    x = np.broadcast_to(np.arange(20.0)[:, None], (20, length))
-    for function in (
-        nonlin.hardmax,
-        nonlin.sparsemax,
-        nonlin.entmax15,
-        lambda x: nonlin.cross_entropy.backward(1.0, x, 2),
-    ):
-        np.testing.assert_allclose(function(x), function(x.copy()), rtol=1e-14)
-
-
 @seeded
 @given(st.integers(1, 3000), st.floats(-8, 3), st.floats(0, 2.5), st.integers(0, 2**32))
 def test_entmax15_meets_the_conditions_that_define_it(length, log_spread, lead, seed):

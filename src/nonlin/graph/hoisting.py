@@ -59,7 +59,8 @@ class _Hoister:
             return node
         (term,) = node.args
         if not self.varies(term):
-            return term if node.op == "row_max" else p.times(p.row_length(), term)
+            count = p.row_length() - 1 if node.op == "row_sum_but_largest" else p.row_length()
+            return term if node.op == "row_max" else p.times(count, term)
         if node.op == "row_sum" and self.is_scaled(term):
             if term.op == "add":
                 return self.regrouped(p.row_sum(term.args[0])) + self.regrouped(p.row_sum(term.args[1]))
