@@ -66,7 +66,7 @@ def assert_vector_code_without_calls(text, target):
             dtype,
             target,
             id=f"{name}-{dtype}-{target.name}",
-            marks=[] if (target is ARM and d < 2) or d == n % 4 else [pytest.mark.slow],
+            marks=[] if d == (n % 2 if target is ARM else n % 4) else [pytest.mark.slow],
         )
         for n, name in enumerate(nonlin.names())
         for d, dtype in enumerate(DTYPES)

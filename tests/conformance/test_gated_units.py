@@ -30,7 +30,7 @@ def test_value(name, dtype, subject):
         subject.check(trial.expected[0].times(up), result.ravel(), f"{name}{variant.params} of {x.shape}")
 
 
-@matrix(NAMES)
+@matrix(NAMES, rotate=True)
 def test_backward(name, dtype, subject):
     for variant, trial, up, x, options in _calls(name, dtype):
         axis = options.get("axis", -1)

@@ -150,10 +150,15 @@ def _check(name, dtype, subject, scene, backward):
 
 
 @pytest.mark.parametrize("scene", ["lengths", "special"])
-@pytest.mark.parametrize("backward", [False, True], ids=["value", "backward"])
 @matrix(NAMES)
-def test_rows(name, dtype, subject, scene, backward):
-    _check(name, dtype, subject, scene, backward)
+def test_rows(name, dtype, subject, scene):
+    _check(name, dtype, subject, scene, backward=False)
+
+
+@pytest.mark.parametrize("scene", ["lengths", "special"])
+@matrix(NAMES, rotate=True)
+def test_gradients_of_rows(name, dtype, subject, scene):
+    _check(name, dtype, subject, scene, backward=True)
 
 
 @pytest.mark.parametrize("scene", ["long", "axes", "masks", "short", "moderate"])

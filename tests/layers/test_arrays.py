@@ -48,8 +48,14 @@ def check(layers, x, rng):
         assert_close(got, exact, dtype)
 
 
-@pytest.mark.parametrize("index", range(len(PATHS)), ids=PATHS)
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    ("index", "dtype"),
+    [
+        pytest.param(p, dtype, id=f"{dtype}-{path}", marks=[pytest.mark.slow] * ((p + d) % 2))
+        for p, path in enumerate(PATHS)
+        for d, dtype in enumerate(DTYPES)
+    ],
+)
 def test_each_way_of_running_gives_the_values_and_gradients(index, dtype, rng):
     """Few rows and many, through a small network and through a wide one."""
     with use_path(PATHS[index]):

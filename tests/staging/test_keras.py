@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nonlin
 from tests.support.apart import BACKENDS, apart, on_each_backend, run_apart
 from tests.support.docs import ROOT, run_page
+from tests.support.repeats import slow
 
 X = np.random.default_rng(0).normal(size=(16, 4, 6)).astype(np.float32)
 
@@ -195,7 +196,7 @@ def _run(script, backend, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("imports", ["nonlin, keras", "keras, nonlin"])
+@pytest.mark.parametrize("imports", ["nonlin, keras", *slow("keras, nonlin")])
 def test_fresh_processes_save_and_load(imports, tmp_path):
     path, show = tmp_path / "m.keras", "print(m(keras.ops.ones((1, 2))).tolist())"
     layers = "[keras.Input((2,)), keras.layers.Dense(2, activation=nonlin.swish.with_params(beta=3))]"

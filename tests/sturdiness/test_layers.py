@@ -71,12 +71,12 @@ def check_overlapping_operands(dtype, rng):
 
 
 def guard_page_cases():
-    """CI gives each code path one dtype, and the best path one more."""
+    """CI takes the two best code paths, each with its own dtype and side."""
     for (p, path), (s, side), (d, dtype) in itertools.product(
         *map(enumerate, (PATHS[:-1], ("end", "start"), DTYPES))
     ):
         yield pytest.param(
-            path, side, dtype, marks=[] if d == (p + 2 * s) % 4 and (not s or not p) else [pytest.mark.slow]
+            path, side, dtype, marks=[] if (p, s, d) in ((0, 1, 2), (1, 0, 0)) else [pytest.mark.slow]
         )
 
 

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import nonlin.torch as nt
+from tests.support.repeats import slow
 
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("any_size")]
 
@@ -94,7 +95,7 @@ def story(model, seed):
     return outcomes
 
 
-@pytest.mark.parametrize("first", range(0, 120, 30))
+@pytest.mark.parametrize("first", [0, 30, *slow(60, 90)])
 def test_a_random_model_equals_the_original(first):
     compared = 0
     for seed in range(first, first + 30):

@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import nonlin
+from tests.support.repeats import slow
 
 from .references import with_gradients
 
@@ -61,7 +62,7 @@ def through_module(name, x, *args, **kwargs):
 
 
 @pytest.mark.xdist_group("opinfo")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.float64)])
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_values_and_gradients(database, operator, dtype):
     op = database[operator]
@@ -78,7 +79,7 @@ def test_values_and_gradients(database, operator, dtype):
 
 
 @pytest.mark.xdist_group("opinfo")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.float64)])
 def test_cross_entropy(database, dtype):
     with torch.random.fork_rng():
         from torch.testing._internal.common_modules import module_inputs_torch_nn_CrossEntropyLoss
