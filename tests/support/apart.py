@@ -7,25 +7,31 @@ import functools
 import importlib
 import multiprocessing
 import os
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 BACKENDS = ("jax", "tensorflow", "torch")
 
+# JAX and TensorFlow keep what they compile, which over the slow suite would fill the memory.
+_CALLS_PER_PROCESS = 2000
+_calls, _workers = Counter(), {}
+
 
 def _configure(backend):
     os.environ.update(KERAS_BACKEND=backend, TF_CPP_MIN_LOG_LEVEL="2", JAX_NUM_CPU_DEVICES="2")
 
 
-@functools.cache
-def _worker(backend):
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _configure, (backend,))
-
-
 def run_apart(backend, function, *args):
     """`function(*args)`, in the one long-lived process that has this Keras back end."""
-    return _worker(backend).submit(function, *args).result()
+    if _calls[backend] % _CALLS_PER_PROCESS == 0:
+        if backend in _workers:
+            _workers[backend].shutdown()
+        spawn = multiprocessing.get_context("spawn")
+        _workers[backend] = ProcessPoolExecutor(1, spawn, _configure, (backend,))
+    _calls[backend] += 1
+    return _workers[backend].submit(function, *args).result()
 
 
 def _run_body(module, name, arguments):
