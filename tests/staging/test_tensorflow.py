@@ -218,3 +218,14 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+@on_tensorflow
+def test_float64_keeps_its_digits_down_a_long_first_axis(jit_compile):
+    """TensorFlow adds such rows in sequence, so the roundings of equal terms all go one way."""
+    import tensorflow as tf
+
+    x = np.tile([0.3, -np.inf], (250_000, 1))
+    softmax = tf.function(lambda x: nonlin.softmax(x, axis=0), jit_compile=jit_compile)
+    assert_allclose(softmax(x), np.broadcast_to([1 / 250_000, 0], x.shape), rtol=2e-15)

@@ -15,7 +15,7 @@ import pytest
 BACKENDS = ("jax", "tensorflow", "torch")
 
 # JAX and TensorFlow keep what they compile, which over the slow suite would fill the memory.
-_CALLS_PER_PROCESS = 2000
+_CALLS_PER_PROCESS = 1000
 _calls, _workers = Counter(), {}
 
 

@@ -1,5 +1,6 @@
 """TensorFlow's own operations, for the portable back end."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -100,17 +101,41 @@ class Operations(Arrays):
     def library(self, x: Any, axis: int | None) -> portable.Library:
         return _ELEMENTWISE | {
             "const": lambda value: tf.constant(value, bool if isinstance(value, bool) else x.dtype),
-            "row_sum": lambda a: self._added(tf.reduce_sum, self.spread(a, x), axis, keepdims=True),
+            "row_sum": lambda a: self._row_sum(self.spread(a, x), axis),
             "row_max": lambda a: tf.reduce_max(self.spread(a, x), axis, keepdims=True),
             "row_position": lambda _: _positions(x, axis),
             "row_sorted": lambda a: tf.sort(self.spread(a, x), axis),
             "row_cumsum": lambda a: self._added(tf.cumsum, self.spread(a, x), axis),
         }
 
+    def _row_sum(self, array: Any, axis: int | None) -> Any:
+        total = self._added(tf.reduce_sum, array, axis, keepdims=True)
+        # float64 has no wider type to add in. Only along the last axis does TensorFlow add it as a tree.
+        if array.dtype == tf.float64 and axis != -1 and not _is_short(array.shape, axis):
+            return _fenced(total + tf.stop_gradient(_lost_from(total, array, axis)))
+        return total
+
     def _added(self, function: Any, array: Any, axis: int | None, **options: Any) -> Any:
         """TensorFlow adds in sequence, which loses digits on a long row."""
         wide = tf.cast(array, tf.float64) if self.sums_in_double else array
         return tf.cast(function(wide, axis, **options), array.dtype)
+
+
+def _is_short(shape: Any, axis: int | None) -> bool:
+    return bool(shape.rank) and 0 < (shape[axis] or 0) <= _SHORT_ROW
+
+
+def _lost_from(total: Any, terms: Any, axis: int | None) -> Any:
+    """What rounding took from `total`, the sum of `terms`.
+
+    Adding a large offset and taking it away rounds each term to a grid so coarse that their sum is exact in
+    any order. The remainders are so small that the error of their own sum does not matter.
+    """
+    add = functools.partial(tf.reduce_sum, axis=axis, keepdims=True)
+    offset = _fenced(4 * add(abs(terms)))
+    coarse = _fenced(_fenced(terms + offset) - offset)
+    lost = _fenced(_fenced(add(coarse) - total) + add(_fenced(terms - coarse)))
+    return tf.where(tf.math.is_finite(lost), lost, tf.zeros_like(lost))
 
 
 def _positions(x: Any, axis: Any) -> Any:
@@ -152,8 +177,7 @@ def _is_softmax(step: Step, tensors: Sequence[Any]) -> bool:
 
 def is_short_softmax(step: Step, tensors: Sequence[Any]) -> bool:
     """Whether it is a softmax for which TensorFlow's own operator is accurate enough."""
-    shape = tensors[0].shape
-    return _is_softmax(step, tensors) and bool(shape.rank) and 0 < (shape[step.axis] or 0) <= _SHORT_ROW
+    return _is_softmax(step, tensors) and _is_short(tensors[0].shape, step.axis)
 
 
 def _softmax(operations: Operations, step: Step, x: Any) -> Any:
