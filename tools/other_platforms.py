@@ -34,6 +34,8 @@ TESTS = [
     "tests/sturdiness",
 ]
 NO_FRAMEWORKS = "not (jax or keras or onnx or sklearn or tensorflow or torch or triton)"
+# Under Wine 8, joblib's pool of workers hangs, with or without nonlin.
+SELECTIONS = {"windows": f"{NO_FRAMEWORKS} and not joblib", "arm": NO_FRAMEWORKS}
 
 
 def run(*command):
@@ -112,7 +114,7 @@ def main(platform, *arguments):
         "-p",
         "no:cacheprovider",
         "-k",
-        NO_FRAMEWORKS,
+        SELECTIONS[platform],
         *(arguments or TESTS),
     ]
     drive = "Z:" if platform == "windows" else ""  # Where Wine shows this machine's files.

@@ -136,13 +136,17 @@ def test_what_cannot_be_compiled_fails_at_definition(formula, advice):
         nonlin.activation(formula)
 
 
-def test_a_lambda_pickles_and_reaches_workers():
+def test_a_lambda_pickles():
     typed = nonlin.activation(lambda x, a=2.0, flip=False: -a * x if flip else a * x).with_params(a=3)
     twin = pickle.loads(pickle.dumps(typed))
     assert (twin(1.0), twin(1.0, a=5), twin(1.0, flip=True)) == (3, 5, -3)
-    assert joblib.Parallel(2)(joblib.delayed(f)(2.0) for f in (typed, typed.derivative)) == [6, 3]
     with pytest.raises(ValueError, match="with_params before pickling"):
         pickle.loads(pickle.dumps(tanh_exp))(X, cap=1.0)
+
+
+def test_a_lambda_reaches_joblib_workers():
+    typed = nonlin.activation(lambda x, a=2.0: a * x).with_params(a=3)
+    assert joblib.Parallel(2)(joblib.delayed(f)(2.0) for f in (typed, typed.derivative)) == [6, 3]
 
 
 def test_no_source_file_and_no_framework_is_needed():
