@@ -34,8 +34,8 @@ TESTS = [
     "tests/sturdiness",
 ]
 NO_FRAMEWORKS = "not (jax or keras or onnx or sklearn or tensorflow or torch or triton)"
-# Under Wine 8, joblib's pool of workers hangs, with or without nonlin.
-SELECTIONS = {"windows": f"{NO_FRAMEWORKS} and not joblib", "arm": NO_FRAMEWORKS}
+# Wine 8 has two faults of its own: joblib's pool of workers hangs, and np.exp2(700.0) is infinite.
+SELECTIONS = {"windows": f"{NO_FRAMEWORKS} and not (joblib or exp2-float64)", "arm": NO_FRAMEWORKS}
 
 
 def run(*command):

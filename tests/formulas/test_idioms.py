@@ -101,7 +101,7 @@ def test_nan_to_num_replaces_what_overflows_in_float16():
         assert nonlin.activation(formula)(x := np.float16([0, 20])).tolist() == formula(x).tolist() == [1, 5]
 
 
-def test_nan_to_num_in_a_16_bit_model():
+def test_nan_to_num_in_a_16_bit_torch_model():
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(1, 1), nonlin.torch.Module(HALF_OF_FINITE)).half()

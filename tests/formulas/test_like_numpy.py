@@ -30,7 +30,8 @@ FLOATS = [
     "np.fmin({f}, {v})",
     "{f}.copy()",
     "{f}.clip(-1, 2)",
-    "np.clip({f}, None, None)",
+    # NumPy 2.0 refuses a clip without bounds.
+    "np.clip({f}, None, None)" if np.lib.NumpyVersion(np.__version__) >= "2.1.0" else "np.clip({f}, None, 2)",
     "{m}.astype(float)",
     "{m}.astype(int) + {m} + 0.0",
     "{m}.astype(np.float16) + {f}",

@@ -180,7 +180,7 @@ def test_several_axes_of_labelled_and_chunked_arrays():
         np.testing.assert_allclose(found, nonlin.logsumexp.backward(total, X, axis))
 
 
-def test_autograd_to_the_second_order():
+def test_torch_autograd_to_the_second_order():
     import torch
 
     x, weight, tau = (
