@@ -70,7 +70,7 @@ def test_the_formula_is_shown_as_typed_and_rewritten_once():
 
 @needs_compiler
 @pytest.mark.parametrize("f", [ISRU, SOFTSIGN])
-def test_exports_reach_the_limits(f, tmp_path):
+def test_onnx_exports_reach_the_limits(f, tmp_path):
     import onnxruntime
 
     f, x = f.with_params(a=4.0), np.float32([0.5, 1e4, -3e38])
