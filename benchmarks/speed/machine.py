@@ -18,6 +18,7 @@ ALL_CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") e
 # Each peer's switch. ONNX Runtime has none.
 AVX2_ONLY = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO's, and that of PyTorch's oneDNN kernels.
@@ -29,12 +30,12 @@ AVX2_ONLY = {
 
 def prepare(threads, path):
     """Call this before importing any array library: they size their thread pools as they load."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
     if path:
         os.environ.update({"NONLIN_BACKEND": path} | (AVX2_ONLY if path == "avx2" else {}))
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(threads)
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
     if importlib.util.find_spec("torch"):
         # OpenMP counts the CPUs as it loads. If it saw fewer than a later case's threads, these would sleep
         # between operations, and PyTorch would seem several times slower than it is.
