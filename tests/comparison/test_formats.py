@@ -1,6 +1,8 @@
 """Workbooks and Parquet files: they read as a CSV file does, and cannot exhaust memory."""
 
 import decimal
+import io
+import threading
 import zipfile
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pytest
 
 from nonlin.comparison import dataset
 from nonlin.comparison.loading import load
-from nonlin.comparison.tables import limits
+from nonlin.comparison.tables import decoder, limits
 
 TABLES = Path(__file__).parent / "tables"  # One table of generated numbers, saved in several ways.
 CLEAN = pd.read_csv(TABLES / "clean.csv")
@@ -47,6 +49,21 @@ def test_a_sheet_keeps_its_row_numbers_and_whole_headings_and_a_hidden_one_is_pa
         load(str(path), "y", sheet="old")
     with pytest.raises(ValueError, match="no sheet 'new', only 'Sheet', 'old'"):
         load(str(path), "y", sheet="new")
+
+
+def test_the_parquet_decoder_reads_on_one_thread(tmp_path, monkeypatch, capsysbinary):
+    """Any other thread could still hold Python's bytes when the decoder exits, and that aborts it."""
+    readers = set()
+
+    class Watched(io.FileIO):
+        def read(self, *size):
+            readers.add(threading.get_ident())
+            return super().read(*size)
+
+    CLEAN.to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(decoder, "open", Watched, raising=False)
+    decoder.decode_parquet(str(tmp_path / "t.parquet"))
+    assert capsysbinary.readouterr().out and readers == {threading.get_ident()}
 
 
 @pytest.mark.parametrize("index", [None, np.arange(ROWS) ** 2, pd.RangeIndex(ROWS, name="n")])

@@ -14,7 +14,8 @@ def decode_parquet(path: str) -> None:
     import pyarrow.parquet
 
     with open(path, "rb") as file:
-        stored = pyarrow.parquet.ParquetFile(file)
+        # Reading ahead takes another thread, which aborts the process if it is still busy when Python exits.
+        stored = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
         with pyarrow.ipc.new_stream(sys.stdout.buffer, stored.schema_arrow) as stream:
             for batch in stored.iter_batches(batch_size=1024, use_threads=False):
                 stream.write_batch(batch)
