@@ -45,7 +45,7 @@ def make_parser():
     add("--dtype", dest="dtypes", type=comma_list(DTYPES), help=",".join(DTYPES))
     add("--sizes", type=comma_list(convert=positive), help="element counts, such as 30000,1000000")
     add("--peers", type=comma_list(peers.MODULES), help=",".join(peers.MODULES))
-    add("--path", choices=PATHS, help="nonlin's code path; avx2 also limits every peer but ONNX Runtime")
+    add("--path", choices=PATHS, help="nonlin's code path; avx2 also limits the peers, as far as they allow")
     add("--threads", type=positive, help=f"threads for every contestant (default {Options.threads})")
     add("--rounds", type=positive, help=f"interleaved timings of each (default {Options.rounds})")
     add("--publish", action="store_true", help="put a filtered run's results among the stored ones")

@@ -15,7 +15,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 WARM_HEAP_BYTES = 256 << 20
 ALL_CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
 
-# Each peer's switch. ONNX Runtime has none.
+# Each peer's switch. ONNX Runtime has none, and JAX's matrix products ignore XLA's.
 AVX2_ONLY = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "OPENBLAS_CORETYPE": "Haswell",
