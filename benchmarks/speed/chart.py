@@ -57,7 +57,8 @@ def draw(run, path):
     axes.set_ylim(-0.7, len(labels) - 0.3)
     axes.spines[["top", "right"]].set_visible(False)
     sizes = sorted(grouped(forward, "size"))
-    axes.set_xlabel(f"Bar: geometric mean from {sizes[0]:,} to {sizes[-1]:,} elements. Line: range.", size=9)
+    several = f"Bar: geometric mean from {sizes[0]:,} to {sizes[-1]:,} elements. Line: range."
+    axes.set_xlabel(several if len(sizes) > 1 else f"{sizes[0]:,} elements", size=9)
     figure.suptitle(
         f"nonlin's speed-up over the fastest peer\nforward, float32, {run.machine['threads']} thread, "
         f"{run.machine['backend']}, {run.machine['cpu']}",
