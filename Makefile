@@ -2,6 +2,8 @@ PYTHON ?= python3
 MARKS ?= slow or not slow
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet
+# The tests start hundreds of interpreters, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo backprop gallery stubs test test-slow test-gpu test-windows test-arm lint bench bench-gpu accuracy
 

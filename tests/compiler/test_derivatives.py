@@ -169,6 +169,7 @@ def test_a_parameter_named_like_an_input_gets_its_own_gradient(name):
     assert [g.tolist() for g in f.gated_backward(1.0, t, np.full(2, 5.0))] == [[20, 60], [2, 18]]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("shape", [(), (5,), (3, 1), (3, 5)])
 def test_a_temperature_of_any_shape(shape, path):
     rng = np.random.default_rng(0)

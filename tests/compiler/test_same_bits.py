@@ -24,6 +24,7 @@ def assert_same_bits(a, b):
     np.testing.assert_array_equal(np.ascontiguousarray(a).view(kind), np.ascontiguousarray(b).view(kind))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("name", "dtype", "path_name"),
     [

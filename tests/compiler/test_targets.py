@@ -58,6 +58,7 @@ def assert_vector_code_without_calls(text, target):
         assert not re.search(r"vfmadd\d+s[sd]", text)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("name", "dtype", "target"),
     [

@@ -53,12 +53,14 @@ def _check(kind, dtype, subject, scene):
         )
 
 
+@pytest.mark.one_in(2)
 @matrix(KINDS, rotate=True)
 def test_rows(name, dtype, subject):
     for scene in "lengths", "special":
         _check(name, dtype, subject, scene)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("scene", ["long", "axes", "masks", "short", "moderate"])
 @matrix(["classes", "smoothed_probabilities"], rotate=True)
 def test_layouts(name, dtype, subject, scene):

@@ -1,6 +1,7 @@
 """Elementwise functions. Every trial includes the infinities, NaN, the kinks and their neighbours."""
 
 import numpy as np
+import pytest
 
 import nonlin
 from tests.oracle import measure
@@ -21,6 +22,7 @@ def test_value(name, dtype, subject):
         subject.check(trial.expected[0], result, f"{name}{trial.params}")
 
 
+@pytest.mark.one_in(2)
 @matrix(NAMES)
 def test_first_derivative(name, dtype, subject):
     for trial in trials(name, dtype):
@@ -35,6 +37,7 @@ def test_second_derivative(name, dtype, subject):
         subject.check(trial.expected[2], result, f"{name}''{trial.params}")
 
 
+@pytest.mark.one_in(2)
 @matrix(NAMES, (FLOAT32, FLOAT64), rotate=True)
 def test_higher_derivatives_are_finite(name, dtype, subject):
     for trial in trials(name, dtype):
@@ -46,6 +49,7 @@ def test_higher_derivatives_are_finite(name, dtype, subject):
             assert not wrong.any(), f"order {order}{trial.params}: {result[wrong][0]} at {trial.x[wrong][0]}"
 
 
+@pytest.mark.one_in(2)
 @matrix(NAMES, rotate=True)
 def test_value_and_derivative(name, dtype, subject):
     for trial in trials(name, dtype):
@@ -70,6 +74,7 @@ def test_gated(name, dtype, subject):
         subject.check(trial.expected[0].times(up), result, f"{name}.gated{trial.params}")
 
 
+@pytest.mark.one_in(2)
 @matrix(NAMES, rotate=True)
 def test_gated_backward(name, dtype, subject):
     for trial in trials(name, dtype):

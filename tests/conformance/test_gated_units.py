@@ -1,6 +1,7 @@
 """Gated units, which split one array into a gate and a value."""
 
 import numpy as np
+import pytest
 
 import nonlin
 from tests.oracle.gated import GATED
@@ -22,6 +23,7 @@ def _calls(name, dtype):
         yield variant, trial, up, np.stack(halves, -1), {}
 
 
+@pytest.mark.one_in(2)
 @matrix(NAMES)
 def test_value(name, dtype, subject):
     for variant, trial, up, x, options in _calls(name, dtype):

@@ -16,6 +16,7 @@ from .trials import factors
 SETTINGS = [{}, {"weight": (-0.7, 0.0, 1.3), "bias": 0.4, "eps": 0.01}]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.skipif(not CAN_JUDGE_FLOAT64, reason="long double is float64 here")
 @pytest.mark.parametrize("masked", [False, True])
 @matrix(["poly_norm"], rotate=True)

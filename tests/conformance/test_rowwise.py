@@ -149,6 +149,7 @@ def _check(name, dtype, subject, scene, backward):
         subject.check(trial.expected[backward], result, f"{name} of {trial.x.shape} along {axis}")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("scene", ["lengths", "special"])
 @matrix(NAMES)
 def test_rows(name, dtype, subject, scene):
@@ -161,6 +162,7 @@ def test_gradients_of_rows(name, dtype, subject, scene):
     _check(name, dtype, subject, scene, backward=True)
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("scene", ["long", "axes", "masks", "short", "moderate"])
 @pytest.mark.parametrize("backward", [False, True], ids=["value", "backward"])
 @matrix(NAMES, rotate=True)

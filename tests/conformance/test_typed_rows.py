@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 
 import nonlin
 from tests.oracle.formats import FLOAT64, cast, eps
@@ -41,6 +42,7 @@ def test_values_and_gradients(name, dtype, subject):
         )
 
 
+@pytest.mark.one_in(2)
 @matrix([name for name in FUNCTIONS if name != "squash"], rotate=True)
 def test_gradients_for_parameters_along_either_axis(name, dtype, subject):
     f = FUNCTIONS[name]

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import nonlin
-from tests.support.apart import apart
+from tests.support.apart import on_each_backend
 
 X = np.ones((2, 3))
 OWN = nonlin.activation(lambda x: x + 1, name="my_very_own")
@@ -46,9 +46,7 @@ def test_a_formulas_own_error_is_left_alone():
         nonlin.activation(lambda x: x + 1 / 0)
 
 
-@pytest.mark.xdist_group("keras")
-@pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
-@apart()
+@on_each_backend
 def test_an_operation_of_another_library_in_a_formula(backend):
     import keras
 

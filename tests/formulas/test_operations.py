@@ -88,6 +88,7 @@ def inputs(dtype):
     return np.concatenate([x, -x])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_accuracy(name, dtype):

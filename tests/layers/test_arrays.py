@@ -48,6 +48,7 @@ def check(layers, x, rng):
         assert_close(got, exact, dtype)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("index", "dtype"),
     [

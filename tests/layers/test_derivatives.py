@@ -99,6 +99,7 @@ def check(arrays, names, terms, functions=NATIVE):
     close([torch.from_numpy(a) for a in (*own(x), *found, *pulled)], [*values, *values, *gradients])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("widths", "names", "terms"),
     [

@@ -38,6 +38,7 @@ def same(run, *arrays, **tolerance):
     torch.testing.assert_close(run(ours, *arrays), run(theirs, *arrays), **tolerance)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("widths", [SMALL, WIDE])
 @pytest.mark.parametrize("rows", [(), (0,), (6, 5), (700,)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)

@@ -86,6 +86,7 @@ def test_subgradient():
     assert_follows(nonlin.relu.with_params(subgradient=0.25), [relu] * 2, put_units_at_the_kink)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "name", [n for n in nonlin.names() if nonlin.get(n).kind == "elementwise" and n != "step"]
 )

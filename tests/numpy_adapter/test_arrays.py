@@ -114,6 +114,7 @@ def test_memory_order_is_kept():
     assert nonlin.mish(x).strides == nonlin.softmax(x).strides == x.strides
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("size", [100, 300_000])
 @pytest.mark.parametrize(
     ("source", "target"), [np.s_[:, :], np.s_[1:, :-1], np.s_[:-1, 1:], np.s_[::-1, :], np.s_[::2, 1::2]]

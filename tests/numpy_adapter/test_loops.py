@@ -128,6 +128,7 @@ def test_a_gradient_for_a_number_is_a_scalar_wherever_it_stands():
         assert [type(result) for result in results] == [np.ndarray, np.float32, np.ndarray]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", sorted({*names_of("rowwise"), "cross_entropy"} - {"gumbel_softmax"}))
 def test_a_row_that_is_one_number_broadcast(name):
     """Its reductions are worked out before any loop runs."""

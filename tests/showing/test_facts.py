@@ -46,6 +46,7 @@ def evaluate(text, x, params):
     return float(eval(expression, names))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_the_facts_agree_with_the_function(name):
     function = nonlin.get(name)

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nonlin
-from tests.support.apart import BACKENDS, apart, on_each_backend, run_apart
+from tests.support.apart import BACKENDS, apart, on_each_backend, run_apart, same_worker
 from tests.support.docs import ROOT, run_page
 from tests.support.repeats import slow
 
@@ -65,7 +65,7 @@ def _train_and_save(path, policy):
     return keras.ops.convert_to_numpy(model(X))
 
 
-@pytest.mark.xdist_group("keras")
+@same_worker
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_model_trains_and_then_loads_on_the_next_backend(backend, tmp_path):
     expected = run_apart(backend, _train_and_save, tmp_path / "m.keras", "float32")
@@ -73,12 +73,11 @@ def test_a_model_trains_and_then_loads_on_the_next_backend(backend, tmp_path):
     assert_allclose(run_apart(other, _predict, tmp_path / "m.keras"), expected, atol=1e-4)
 
 
+@same_worker
 @pytest.mark.parametrize(
     ("backend", "policy"),
     [
-        pytest.param(
-            backend, policy, marks=[pytest.mark.slow] * ((b + p) % 2) + [pytest.mark.xdist_group(backend)]
-        )
+        pytest.param(backend, policy, marks=[pytest.mark.slow] * ((b + p) % 2))
         for b, backend in enumerate(BACKENDS)
         for p, policy in enumerate(("mixed_float16", "mixed_bfloat16"))
     ],

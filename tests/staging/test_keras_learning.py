@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nonlin
-from tests.support.apart import apart
+from tests.support.apart import apart, same_worker
 
 X = np.random.default_rng(0).normal(size=(32, 4, 3)).astype("float32")
 
@@ -14,7 +14,7 @@ def line(x, a=(0.0, 1.0), gain=1.0):
     return gain * (a[0] + a[1] * x)
 
 
-@pytest.mark.xdist_group("keras")
+@same_worker
 @pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
 @apart()
 def test_each_channel_learns_its_own_and_is_saved(backend, tmp_path):

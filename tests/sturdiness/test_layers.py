@@ -70,17 +70,10 @@ def check_overlapping_operands(dtype, rng):
                 assert_close(got, exact, dtype)
 
 
-def guard_page_cases():
-    """CI takes the two best code paths, each with its own dtype and side."""
-    for (p, path), (s, side), (d, dtype) in itertools.product(
-        *map(enumerate, (PATHS[:-1], ("end", "start"), DTYPES))
-    ):
-        yield pytest.param(
-            path, side, dtype, marks=[] if (p, s, d) in ((0, 1, 2), (1, 0, 0)) else [pytest.mark.slow]
-        )
-
-
-@pytest.mark.parametrize(("path", "side", "dtype"), list(guard_page_cases()))
+@pytest.mark.one_in(24)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("side", ["end", "start"])
+@pytest.mark.parametrize("path", PATHS[:-1])
 @alone
 def test_no_kernel_touches_a_byte_outside_its_arrays(path, side, dtype):
     array_layers._WORTH_ALIGNING = sys.maxsize  # Aligning a result would put spare bytes around it.

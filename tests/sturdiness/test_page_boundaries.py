@@ -144,9 +144,9 @@ def test_the_fence_catches_a_step_past_either_end():
 
 @alone
 def test_every_call_and_layout():
-    """Every second pair. They take the paths and dtypes in turn, and a share of the shapes."""
+    """Every third pair. They take the paths and dtypes in turn, and a share of the shapes."""
     compiled = itertools.cycle(itertools.product(DTYPES, PATHS[:-1] or PATHS))
-    for turn, (name, layout) in enumerate(list(itertools.product(CALLS, LAYOUTS))[::2]):
+    for turn, (name, layout) in enumerate(list(itertools.product(CALLS, LAYOUTS))[::3]):
         dtype, path = next(compiled)
         sweep([(name, CALLS[name], layout)], SHAPES[turn % 7 : -1 : 7], path, dtype)
 

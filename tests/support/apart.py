@@ -4,6 +4,7 @@ Keras fixes its back end on import, and importing Triton after TensorFlow can cr
 """
 
 import functools
+import gc
 import importlib
 import multiprocessing
 import os
@@ -14,6 +15,9 @@ import pytest
 
 BACKENDS = ("jax", "tensorflow", "torch")
 
+# Each worker that ran one of these tests would have to import the frameworks for itself.
+same_worker = pytest.mark.xdist_group("frameworks")
+
 # JAX and TensorFlow keep what they compile, which over the slow suite would fill the memory.
 _CALLS_PER_PROCESS = 1000
 _calls, _workers = Counter(), {}
@@ -21,6 +25,7 @@ _calls, _workers = Counter(), {}
 
 def _configure(backend):
     os.environ.update(KERAS_BACKEND=backend, TF_CPP_MIN_LOG_LEVEL="2", JAX_NUM_CPU_DEVICES="2")
+    gc.set_threshold(100_000)  # As in conftest.py.
 
 
 def run_apart(backend, function, *args):
@@ -49,11 +54,10 @@ def apart(backend=None):
         def remote(**arguments):
             run_apart(backend or arguments["backend"], _run_body, test.__module__, test.__name__, arguments)
 
-        return pytest.mark.xdist_group(backend)(remote) if backend else remote
+        return same_worker(remote)
 
     return decorate
 
 
 def on_each_backend(test):
-    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in BACKENDS]
-    return pytest.mark.parametrize("backend", cases)(apart()(test))
+    return pytest.mark.parametrize("backend", BACKENDS)(apart()(test))

@@ -112,6 +112,7 @@ def check_at_ties(capture, function):
     assert_close(with_gradients(captured, x), with_gradients(function, x))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", sorted(set(nonlin.names()) - {"gumbel_softmax"}))
 def test_a_trace_keeps_values_and_gradients_at_ties(name):
     check_at_ties(traced, nonlin.get(name).with_params(**dict.fromkeys(REQUIRED.get(name, ()), 0.5)))

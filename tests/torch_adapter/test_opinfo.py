@@ -61,6 +61,7 @@ def through_module(name, x, *args, **kwargs):
     return getattr(nonlin.torch, name.capitalize())(*args, **kwargs)(x)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.xdist_group("opinfo")
 @pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.float64)])
 @pytest.mark.parametrize("operator", OPERATORS)

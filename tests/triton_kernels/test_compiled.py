@@ -2,7 +2,6 @@
 
 import re
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -65,13 +64,13 @@ _PORTABLE = ("entmax15", "hardmax", "sparsemax")
 
 
 def _catalogue():
-    """Every method of every function. Each takes a dtype in turn, and CI takes a fixed sample."""
+    """Every method of every function. Each takes a dtype in turn."""
     for n, name in enumerate(name for name in nonlin.names() if name not in _PORTABLE):
         for m, method in enumerate(_ELEMENTWISE if nonlin.get(name).kind == "elementwise" else _OTHERS):
-            marks = [pytest.mark.slow] * bool(zlib.crc32(f"{name} {method}".encode()) % 24)
-            yield pytest.param(name, method, DTYPES[(n + m) % len(DTYPES)], marks=marks)
+            yield name, method, DTYPES[(n + m) % len(DTYPES)]
 
 
+@pytest.mark.one_in(24)
 @pytest.mark.parametrize(("name", "method", "dtype"), list(_catalogue()))
 @compiling
 def test_the_catalogue(name, method, dtype):

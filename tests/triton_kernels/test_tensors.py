@@ -1,7 +1,6 @@
 """Layouts, sums and formulas on the Triton kernels: interpreted, or on the GPU under `make test-gpu`."""
 
 import contextlib
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -167,13 +166,9 @@ def test_backward_leaves_its_inputs_alone():
     assert_close((first, [gate, up, grad]), (second, before), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        pytest.param(name, dtype, marks=[pytest.mark.slow] * (index % 3 > 0))
-        for index, (name, dtype) in enumerate(itertools.product(OPERATIONS, ("float32", "float64")))
-    ],
-)
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", OPERATIONS)
 @on_device
 def test_each_operation_of_a_formula_matches_the_cpu(name, dtype):
     """The CPU's results are held to mpmath elsewhere."""
