@@ -16,6 +16,7 @@ from nonlin.graph.network.graph import Layer, chain
 from tests.layers import reference
 from tests.layers.reference import assert_close, draw, flattened, network
 from tests.support.paths import PATHS, use_path
+from tests.support.repeats import slow
 
 from .alone import alone
 from .fence import fence_arrays
@@ -70,10 +71,9 @@ def check_overlapping_operands(dtype, rng):
                 assert_close(got, exact, dtype)
 
 
-@pytest.mark.one_in(24)
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("side", ["end", "start"])
-@pytest.mark.parametrize("path", PATHS[:-1])
+@pytest.mark.parametrize("dtype", [DTYPES[0], *slow(*DTYPES[1:])])
+@pytest.mark.parametrize("side", ["end", *slow("start")])
+@pytest.mark.parametrize("path", [PATHS[0], *slow(*PATHS[1:-1])])
 @alone
 def test_no_kernel_touches_a_byte_outside_its_arrays(path, side, dtype):
     array_layers._WORTH_ALIGNING = sys.maxsize  # Aligning a result would put spare bytes around it.
