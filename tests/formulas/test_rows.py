@@ -253,6 +253,34 @@ def test_dividing_by_what_a_row_shares_gives_the_true_quotients(dtype):
     np.testing.assert_allclose(found, expected, rtol=np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("extreme", [np.inf, 3e38])
+def test_the_largest_quotient_may_be_infinite(extreme, order):
+    def peak(x):
+        return np.max(x / np.min(x, axis=-1, keepdims=True), axis=-1)
+
+    x = np.full((131, 131), 0.25, np.float32, order)
+    np.fill_diagonal(x, extreme)
+    assert (nonlin.activation(peak)(x) == np.inf).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "power"),
+    [
+        (lambda x: x / x.sum(-1, keepdims=True), 100),
+        (lambda x: x / abs(x).max(-1, keepdims=True), 100),
+        (lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True), 55),
+        (lambda x: (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True), 55),
+    ],
+)
+def test_a_norm_has_its_gradient_at_any_scale(formula, power):
+    """These ignore the scale of x, so multiplying x by a number divides the gradient by it."""
+    x, grad = np.random.default_rng(2).uniform(1, 2, (2, 3, 131)).astype(np.float32)
+    backward = nonlin.activation(formula).backward
+    for scale in 2.0**power, 2.0**-power:
+        np.testing.assert_allclose(backward(grad, x * scale) * scale, backward(grad, x), atol=1e-6)
+
+
 def test_a_zero_gradient_wins_over_an_infinite_slope_in_a_long_row():
     roots = nonlin.activation(lambda x: np.sqrt(x) * x.sum(-1, keepdims=True))
     x = np.where(np.arange(256) % 50, 1.0, 0.0)

@@ -40,6 +40,18 @@ def _by_reciprocal(a: Node, b: Node) -> Node:
     return p.fma(-p.fma(rough, b, -a), 1 / b, rough)
 
 
+def _scaled(total: Node, factor: Node) -> Node:
+    """total * factor, one step at a time. Alone, a factor like 1 / s / s may overflow or underflow."""
+    match factor.op, factor.args:
+        case "times", (a, b):
+            return _scaled(_scaled(total, a), b)
+        case "divide_no_nan", (a, b):
+            return p.divide_no_nan(_scaled(total, a), b)
+        case "neg", (a,):
+            return -_scaled(total, a)
+    return simplified(p.times(total, factor))
+
+
 class _Hoister:
     def __init__(self, varying_leaves: Collection[Node]) -> None:
         self.varying = dict.fromkeys(varying_leaves, True)
@@ -65,7 +77,7 @@ class _Hoister:
             if term.op == "add":
                 return self.regrouped(p.row_sum(term.args[0])) + self.regrouped(p.row_sum(term.args[1]))
             rest, factor = self.split(term)
-            return simplified(p.times(p.row_sum(rest), factor))
+            return _scaled(p.row_sum(rest), factor)
         return node
 
     def is_scaled(self, node: Node) -> bool:

@@ -268,7 +268,7 @@ class RowKernel:
     def _vectors_of(
         self, roots: list[Node], ops: Sequence[str | None], values: Values, count: int
     ) -> list[list[Value]]:
-        """Each root's vectors, combined into one if `ops` says that it is summed or its maximum taken."""
+        """Each root's vectors, combined into one if `ops` says that it is summed."""
         code, found = self.code, []
         # Products are summed by multiply-adds, since many processors run short of adders first.
         parts = [
@@ -282,7 +282,7 @@ class RowKernel:
                 for a, b in zip(first[1:], others[0][1:], strict=True):
                     total = code.lanewise("fma", a, b, total)
                 found.append([total])
-            elif op == "row_sum" or op == "row_max":
+            elif op == "row_sum":  # A maximum would drop a NaN, which the caller has yet to look for.
                 found.append([pairwise(first, functools.partial(combine, code, op))])
             else:
                 found.append(first)
