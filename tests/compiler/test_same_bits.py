@@ -43,6 +43,25 @@ def test_unusual_neighbours_change_nothing(name, dtype, path_name):
             assert_same_bits(method(mixed)[::2], method(x))
 
 
+def test_unusual_neighbours_change_nothing_in_a_kernel_that_also_sums(path):
+    x = ordinary(np.float32)
+    mixed = x.copy()
+    mixed[::100] = 1e30  # Its powers overflow, so rational scales it first.
+    others, wrt = mixed == x, ("x", "numerator")
+    (usual, _), (found, sums) = (nonlin.rational.backward(others * x, a, wrt=wrt) for a in (x, mixed))
+    assert_same_bits(found[others], usual[others])
+    _, without = nonlin.rational.backward(x[others], x[others], wrt=wrt)
+    np.testing.assert_allclose(sums, without, rtol=1e-4)
+
+
+@pytest.mark.parametrize("length", [4, 7, 8, 15, 16, 17, 31, 32, 33, 48, 100])
+def test_short_rows_of_bfloat16_in_place(path, length):
+    x = np.resize(ordinary(ml_dtypes.bfloat16), (40, length))
+    weight = np.linspace(0.1, 2, length).astype(x.dtype)
+    expected = np.where(x > 0, x, (x.astype(np.float32) * weight.astype(np.float32)).astype(x.dtype))
+    assert_same_bits(nonlin.prelu(x, weight=weight, out=x), expected)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_position_size_strides_and_alignment_change_nothing(path, dtype):
     x = ordinary(dtype)

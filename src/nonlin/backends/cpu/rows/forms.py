@@ -7,6 +7,7 @@ result does not depend on the other rows of its block.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -29,9 +30,13 @@ def forms_of(signature: Signature, target: Target) -> tuple[Passes, Passes | Non
     varying = [leaf for leaf, extent in extents.items() if Extent.COLUMN in extent]
     roots = rewrite(hoisted(seldom_shifted(signature.outputs), varying), _with_known_length)
     roots = with_summed_exps(roots, target)
-    rare = [node for node in walk(roots) if node.op == "rarely" and _is_of_whole_row(node, varying)]
-    # The quick form is cut from the expanded graph, so that both forms round in the same places.
-    expanded = expand(roots + rare, signature.precision, target.dialect).outputs
+    rare = [node for node in walk(roots) if node.op == "rarely"]
+    of_rows = [node for node in rare if _is_of_whole_row(node, varying)]
+    of_elements = [node for node in rare if _is_of_one_element(node, varying)]
+    # Quicker forms are cut from the expanded graph, so that all forms round in the same places.
+    expanded = expand(roots + of_rows + of_elements, signature.precision, target.dialect).outputs
+    end = len(roots) + len(of_rows)
+    expanded = _with_usual_forms(expanded[:end], [node for node in expanded[end:] if node.args])
     outputs, conditions = expanded[: len(roots)], [node for node in expanded[len(roots) :] if node.args]
 
     def planned(outputs: list[Node], conditions: list[Node]) -> Passes:
@@ -72,8 +77,32 @@ def _is_of_whole_row(condition: Node, varying: list[Node]) -> bool:
     return bool(reductions) and not any(node in varying or node.op in POSITIONAL for node in outside)
 
 
-def _assuming_false(roots: list[Node], conditions: list[Node]) -> list[Node]:
+def _is_of_one_element(condition: Node, varying: list[Node]) -> bool:
+    nodes = walk([condition])
+    return any(node in varying for node in nodes) and not any(node.op in REDUCTIONS for node in nodes)
+
+
+def _with_usual_forms(roots: list[Node], conditions: list[Node]) -> list[Node]:
+    """Gives each term and output a plain form that skips the work which only a rare element needs.
+
+    That form is NaN for such an element, which makes the kernel compute its vectors again in full.
+    """
+
+    def either(node: Node) -> Node:
+        plain, guarded = node.args if node.op == "unless_nan" else (node, node)
+        reductions = [n for n in walk([plain]) if n.op in REDUCTIONS]
+        met = [n for n in walk([plain], known=reductions) if n in conditions]
+        if not met:
+            return node
+        (usual,) = _assuming_false([plain], met, reductions)
+        return apply("unless_nan", p.where(functools.reduce(operator.or_, met), math.nan, usual), guarded)
+
+    summed = rewrite(roots, lambda n: n.with_args([either(n.args[0])]) if n.op in REDUCTIONS else n)
+    return list(map(either, summed))
+
+
+def _assuming_false(roots: list[Node], conditions: list[Node], kept: Sequence[Node] = ()) -> list[Node]:
     def rule(node: Node) -> Node:
         return simplified(node.with_args([const(False) if arg in conditions else arg for arg in node.args]))
 
-    return rewrite(roots, rule, known=conditions)
+    return rewrite(roots, rule, known=[*conditions, *kept])
