@@ -137,6 +137,13 @@ def test_in_place_on_a_leaf_or_a_chunk_is_refused_and_loses_nothing():
         assert target.tolist() == [-1] * len(target)
 
 
+def test_backward_gives_a_parameters_sum_in_float32_too():
+    x = torch.full((100_000,), -1.0, dtype=torch.float16, requires_grad=True)
+    d_x, d_slope = nonlin.leaky_relu.backward(torch.ones_like(x), x, wrt=("x", "negative_slope"))
+    assert (d_x.dtype, d_slope.dtype, d_slope.item()) == (torch.float16, torch.float32, -100_000)
+    assert_close(torch.autograd.grad(d_slope, x)[0], torch.ones_like(x))
+
+
 def test_a_float32_parameter_gets_a_float32_sum_from_float16_input():
     weight = torch.tensor(0.25, requires_grad=True)
     y = nonlin.prelu(torch.full((300, 400), -1.0, dtype=torch.float16), weight=weight)

@@ -55,7 +55,7 @@ def _checked_results(program: Program, arguments: Sequence[Any], axis: Axes | No
     check_shapes(program, operands, axis)
     dtype = common_type(program, operands)
     results = zip(autograd.apply(program, operands, axis), program.results, strict=True)
-    return [y if y.dtype is dtype or result.unrounded else y.to(dtype) for y, result in results]
+    return [y if y.dtype is dtype or result.keeps_compute_type else y.to(dtype) for y, result in results]
 
 
 def _by_component(program: Program, operands: Sequence[Any], axis: int | None) -> Sequence[Tensor]:
