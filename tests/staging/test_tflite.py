@@ -88,7 +88,17 @@ FUNCTIONS = {name: nonlin.get(name) for name in nonlin.names() if name != "gumbe
     "typed_gelu": nonlin.activation(lambda x: 0.5 * x * (1 + erf(x / np.sqrt(2)))),
     "arctan": nonlin.activation(lambda x: np.arctan(x)),
 }
-ALWAYS = ("selu", "hard_mish", "softplus", "tanh_shrink", "sparsemax", "masked", "typed_gelu", "arctan")
+ALWAYS = (
+    "selu",
+    "hard_mish",
+    "softplus",
+    "tanh_shrink",
+    "sparsemax",
+    "masked",
+    "typed_gelu",
+    "arctan",
+    "laplace",
+)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,7 @@ _UNGUARDED: dict[str, Approximation] = {
     "erfc": _erfc,
     "erf": lambda precision, x: 1 - _erfc(precision, x),
     "normal_cdf": lambda precision, x: 0.5 * _erfc(precision, x * -math.sqrt(0.5)),
+    "rough_normal_cdf": lambda precision, x: apply("normal_cdf", x),
     "bell": lambda precision, x: p.rough_bell(x),
 }
 _DIALECT = Dialect(forms.PLAIN.native | {"copy"}, {**forms.PLAIN.own, **_UNGUARDED})
@@ -94,11 +95,11 @@ def _is_harmless_bound(node: Node) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def quantises_badly(step: Step) -> bool:
-    """Whether the graph that TensorFlow runs would mislead the quantiser."""
+def converts_badly(step: Step) -> bool:
+    """Whether the graph that TensorFlow runs would mislead the quantiser, or has erfc, which TFLite lacks."""
     roots = forms.shortened(step.program.roots, step.precision)
     guarded = step.program.ops & {"tanh_remainder", "log_cosh"} or any(
-        n.op == "copysign" for n in walk(roots)
+        n.op in ("copysign", "library_erfc") for n in walk(roots)
     )
     return bool(guarded or _shared_choices(roots))
 

@@ -59,7 +59,6 @@ _OWN: dict[str, Approximation] = {
     "scaled_sigmoid": _scaled_sigmoid,
     "tanh_softplus": lambda precision, x: _tanh_softplus_numerator(x) / (2 - _tanh_softplus_numerator(x)),
     "tanh_softplus_slope": _tanh_softplus_slope,
-    # Only derivatives have this one. TFLite has no erfc, so values keep the polynomial.
     "rough_normal_cdf": lambda precision, x: 0.5 * apply("library_erfc", x * -math.sqrt(0.5)),
     "rough_bell": lambda precision, x: p.exp(-0.5 * x * x),
     "expm1": _expm1,

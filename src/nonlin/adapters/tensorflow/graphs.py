@@ -63,7 +63,7 @@ def _needs_export_form(step: Step, numbers: export.Numbers, tensors: Sequence[An
     if step.axis is not None:
         return not is_short_softmax(step, tensors)
     unary = len(step.program.inputs) == 1
-    return unary and (export.standard_operator(step, numbers) is not None or export.quantises_badly(step))
+    return unary and (export.standard_operator(step, numbers) is not None or export.converts_badly(step))
 
 
 def _ranks(tensors: Sequence[Any]) -> tuple[int | None, ...]:
