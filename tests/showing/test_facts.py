@@ -253,6 +253,13 @@ def test_cases_are_right_on_their_boundaries(count):
         function = nonlin.activation(eval(f"lambda x: {source}"))
         text, points = written(derivative(function._binding.variant.graph, X)), np.arange(-3, 5, 0.5)
         with use_path("portable"):
-            assert [evaluate(text, x, {}) for x in points] == pytest.approx(function.derivative(points)), (
-                source
-            )
+            for x, slope in zip(points, function.derivative(points), strict=True):
+                if evaluate(text, x, {}) != pytest.approx(slope):
+                    assert f"{slope:g} at {x:g}" in describe(function).derivative.partition(", but ")[2], (
+                        source
+                    )
+
+
+def test_a_slope_that_the_cases_get_wrong_is_stated():
+    softplus = nonlin.activation(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))))
+    assert describe(softplus).derivative.endswith(", but 0.5 at 0")

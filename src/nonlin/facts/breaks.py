@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nonlin.function import Activation, activation
-from nonlin.function.trace import NOISE, parameter
+from nonlin.function.trace import NOISE, X, parameter
 from nonlin.graph import primitives as p
+from nonlin.graph.derivatives import derivative
 from nonlin.graph.nodes import Node, const, rewrite, substitute, walk
 from nonlin.graph.tracing import Traced
 
@@ -125,3 +126,10 @@ def find_breaks(function: Activation, grid: Points) -> list[Break]:
         Break(point, tuple(sides), tuple(rates))
         for point, sides, rates in zip(x.tolist(), limits.tolist(), slopes.tolist(), strict=True)
     ]
+
+
+def misleading_ties(function: Activation, breaks: list[Break]) -> list[Break]:
+    """Smooth meetings where the written derivative is wrong, as that of max(x, 0) - max(-x, 0) is at 0."""
+    smooth = [point for point in breaks if not point.is_jump and not point.is_kink]
+    by_rules = _compiled(derivative(_with_values(function), X))
+    return [point for point in smooth if _differ((by_rules(point.x), point.slopes[1]))]

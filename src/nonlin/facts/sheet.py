@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.catalogue import get, names
-from nonlin.facts.breaks import Break, constants_of, find_breaks, fixed
+from nonlin.facts.breaks import Break, constants_of, find_breaks, fixed, misleading_ties
 from nonlin.facts.definitions import definition, definition_graph
 from nonlin.facts.extremes import FURTHEST, Extreme, extremes
 from nonlin.facts.naming import example, label, missing_params
@@ -89,6 +89,11 @@ def describe(wanted: str | Activation) -> Facts:
     reach = max([_REACH, *(2 * abs(value) for value in constants_of(function) if abs(value) < FURTHEST)])
     grid = np.sinh(np.linspace(-1, 1, 40_000) * np.arcsinh(reach))
     breaks = find_breaks(function, grid)
+    if ties := misleading_ties(function, breaks):
+        exceptions = ", and ".join(
+            f"{_number(tie.slopes[1])} at {_number(tie.x)}" for tie in ties[:_MOST_LISTED]
+        )
+        facts = dataclasses.replace(facts, derivative=f"{facts.derivative}, but {exceptions}")
     minimum, maximum = extremes(fixed(function), grid, breaks)
     gain = None
     with contextlib.suppress(ValueError):  # There is no gain if the mean square is 0 or infinite.
