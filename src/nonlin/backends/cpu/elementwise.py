@@ -75,37 +75,27 @@ class ElementwiseKernel:
                 self.vectors.evaluate([node], values)
         return values
 
+    def write(self, outputs: list[Stream], places: list[tuple[Value, Value | None]], values: Values) -> None:
+        """Evaluate the guarded graph and store it, at each (index, active lanes)."""
+        self.vectors.evaluate(self.guarded, values)
+        for stream, node in zip(outputs, self.guarded, strict=True):
+            for (index, count), value in zip(places, itertools.cycle(values[node])):
+                stream.store(index, value, count)
+
 
 class ShortRows(ElementwiseKernel):
     """For many rows of a few vectors each, and at least one, where a row's set-up is what counts."""
 
     def row(self, inputs: dict[Node, Stream], outputs: list[Stream], fixed: Values, length: Value) -> None:
-        # bfloat16 is converted far more cheaply two vectors at a time.
-        has_room = self.code.either(length >= 2 * self.vectors.lanes) if outputs[0].paired else [False]
-        for in_pairs in has_room:
-            self._in_blocks(2 if in_pairs else 1, inputs, outputs, fixed, length)
+        def read(index: Value) -> Values:
+            return fixed | {leaf: [stream.load(index)] for leaf, stream in inputs.items()}
 
-    def _in_blocks(
-        self, copies: int, inputs: dict[Node, Stream], outputs: list[Stream], fixed: Values, length: Value
-    ) -> None:
-        lanes = self.vectors.lanes
-
-        def computed(start: Value) -> tuple[list[Value], Values]:
-            indices = [start + copy * lanes for copy in range(copies)]
-            values = fixed | {leaf: stream.load_all(indices) for leaf, stream in inputs.items()}
-            self.vectors.evaluate(self.guarded, values)
-            return indices, values
-
-        def store(indices: list[Value], values: Values) -> None:
-            for stream, node in zip(outputs, self.guarded, strict=True):
-                stream.store_all(indices, values[node])
-
-        # The last block overlaps the one before. Computing it first makes that right in place too.
-        end = length - copies * lanes
-        last = computed(end)
-        with self.code.loop(0, end, copies * lanes) as start:
-            store(*computed(start))
-        store(*last)
+        # The last vector overlaps the one before. Reading it first makes that right in place too.
+        end = length - self.vectors.lanes
+        last = read(end)
+        with self.code.loop(0, end, self.vectors.lanes) as index:
+            self.write(outputs, [(index, None)], read(index))
+        self.write(outputs, [(end, None)], last)
 
 
 class LongRows(ElementwiseKernel):
@@ -180,10 +170,7 @@ class LongRows(ElementwiseKernel):
             for start in starts
         ]
         values.update({leaf: [stream.load(*place) for place in places] for leaf, stream in inputs.items()})
-        self.vectors.evaluate(self.guarded, values)
-        for stream, node in zip(outputs, self.guarded, strict=True):
-            for (index, count), value in zip(places, itertools.cycle(values[node])):
-                stream.store(index, value, count)
+        self.write(outputs, places, values)
         position.set(code.smaller(starts[-1] + lanes, stop))
 
     def _quick_block(
